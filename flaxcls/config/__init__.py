@@ -1,0 +1,1 @@
+"""Settings: what they are (`options`), one value (`values`), a whole config (`building`)."""

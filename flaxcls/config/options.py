@@ -1,0 +1,123 @@
+"""Every setting, defined once: its key, type, default, valid values and meaning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Rule(NamedTuple):
+    """A condition on a value, and the words for it."""
+
+    holds: Callable[[Any], bool]
+    wording: str
+
+
+@dataclass(frozen=True)
+class Option:
+    """One setting. A default of None means unset, and `meaning` says what happens then."""
+
+    key: str
+    type: type
+    default: Any
+    meaning: str
+    rule: Rule | None = None
+    choices: tuple[str, ...] = ()
+
+
+POSITIVE = Rule(lambda value: value > 0, "above 0")
+NOT_NEGATIVE = Rule(lambda value: value >= 0, "0 or more")
+FRACTION = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
+DECAY = Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")
+SEED = Rule(lambda value: 0 <= value < 2**31, f"from 0 to {2**31 - 1}")
+LENGTH = Rule(lambda value: value >= 8, "8 or more")
+FREEZE = Rule(
+    lambda value: value in ("none", "embeddings", "encoder") or value.isdecimal(),
+    "none, embeddings, encoder or a number of layers",
+)
+
+METRICS = ("macro_f1", "accuracy", "weighted_f1", "mcc", "auc", "loss")
+
+# fmt: off
+_OPTIONS = (
+    Option("seed", int, 0, "Seeds the head's weights, the order of batches and dropout.", SEED),
+
+    Option("data.train", str, None, "The data, when the command does not name it."),
+    Option("data.dev", str, None, "A dev file. Unset: the folder's, or carved from train."),
+    Option("data.test", str, None, "A test file. Unset: the folder's, or carved from train."),
+    Option("data.text", str, None, "The text column, by name or by number from 1. Unset: found."),
+    Option("data.text_pair", str, None,
+           "The column of a pair's second text; `none` for single texts. Unset: found."),
+    Option("data.label", str, None, "The label column. Unset: found."),
+    Option("data.group", str, None, "A column whose equal values stay in one split."),
+    Option("data.encoding", str, None, "The text encoding, such as gb18030. Unset: detected."),
+    Option("data.separator", str, None,
+           "What stands between columns: `tab`, `;`, `_!_`. Unset: detected."),
+    Option("data.header", bool, None, "Whether the first row names the columns. Unset: detected."),
+    Option("data.sheet", str, None, "The workbook sheet. Unset: the only one that holds data."),
+    Option("data.pattern", str, None,
+           "A regular expression that every line matches. Its named groups become the columns."),
+    Option("data.label_separator", str, None,
+           "What stands between the labels of one row; `none` if nothing does. Unset: detected."),
+    Option("data.skip_labels", str, None, "Labels whose rows are left out, joined by `|`."),
+    Option("data.dev_fraction", float, 0.1,
+           "The share of train carved off when no dev set is supplied.", FRACTION),
+    Option("data.test_fraction", float, 0.1,
+           "The share of train carved off when no test set is supplied.", FRACTION),
+    Option("data.split_seed", int, 0, "Seeds the carving of splits, and nothing else.", SEED),
+    Option("data.max_length", int, None,
+           "Tokens kept of one example. Unset: 512, or the model's limit if lower.", LENGTH),
+    Option("data.truncation", str, "head", "Which part of a longer text is kept.",
+           choices=("head", "tail", "head_tail")),
+
+    Option("model.name", str, None,
+           "A Hub model or a local folder. Unset: a base-size model for the text's language."),
+    Option("model.freeze", str, "none",
+           "What is not trained: `none`, `embeddings`, the whole `encoder`, or a number N for the "
+           "embeddings and the first N layers.", FREEZE),
+    Option("model.dropout", float, None,
+           "Dropout on hidden states and in the head. Unset: the checkpoint's.", FRACTION),
+    Option("model.attention_dropout", float, None,
+           "Dropout on attention weights. Unset: the checkpoint's.", FRACTION),
+    Option("model.precision", str, "float32",
+           "The type of activations and matrix products. Weights, softmax, norms and the loss "
+           "stay float32.", choices=("float32", "bfloat16")),
+
+    Option("optim.learning_rate", float, None,
+           "The peak rate of the top layer. Unset: chosen from the model's width.", POSITIVE),
+    Option("optim.head_learning_rate", float, None,
+           "The peak rate of the head. Unset: the same as `optim.learning_rate`.", POSITIVE),
+    Option("optim.layer_decay", float, 1.0,
+           "Each layer trains at this multiple of the rate of the one above.", DECAY),
+    Option("optim.schedule", str, "linear", "How the rate falls after the warm-up.",
+           choices=("linear", "cosine", "constant")),
+    Option("optim.warmup", float, 0.1, "The share of steps over which the rate rises.", FRACTION),
+    Option("optim.weight_decay", float, 0.01,
+           "AdamW's decay, on every weight but biases and norms.", NOT_NEGATIVE),
+    Option("optim.clip_norm", float, 1.0,
+           "The largest global gradient norm; 0 for no clipping.", NOT_NEGATIVE),
+
+    Option("train.epochs", float, None,
+           "Passes over the training data. Unset: 3, or more to give small data enough steps.",
+           POSITIVE),
+    Option("train.batch_size", int, 32,
+           "Examples in one optimiser step, over all devices and micro-batches.", POSITIVE),
+    Option("train.accumulation", int, 1,
+           "Micro-batches that one step is split into, to save memory.", POSITIVE),
+    Option("train.ema", float, 0.0,
+           "The decay of a moving average of the weights, which is then what is scored and kept; "
+           "0 for off.", FRACTION),
+    Option("train.metric", str, "macro_f1", "The dev metric that picks the weights to keep.",
+           choices=METRICS),
+    Option("train.patience", int, 0,
+           "Stop after this many evaluations without a better dev metric; 0 for never.",
+           NOT_NEGATIVE),
+    Option("train.eval_every", int, None,
+           "Steps between evaluations on dev. Unset: one epoch.", POSITIVE),
+    Option("train.checkpoint_every", int, None,
+           "Steps between checkpoints. Unset: as often as is cheap.", POSITIVE),
+    Option("train.platform", str, None, "Fail unless JAX runs on this. Unset: whatever it finds.",
+           choices=("cpu", "gpu", "tpu")),
+)
+# fmt: on
+
+OPTIONS = {option.key: option for option in _OPTIONS}

@@ -1,0 +1,72 @@
+"""Turns what a user typed or passed into a valid value for one setting."""
+
+import math
+import numbers
+import os
+from typing import Any
+
+from flaxcls.config.options import OPTIONS, Option
+from flaxcls.errors import UserError, did_you_mean
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_SYNONYMS = {
+    "model.freeze": {"true": "encoder", "all": "encoder", "false": "none", "0": "none"},
+    "data.truncation": {"head+tail": "head_tail"},
+    "optim.schedule": {"triangular": "linear"},
+}
+
+
+def find_option(key: str) -> Option:
+    if key in OPTIONS:
+        return OPTIONS[key]
+    name = key.rpartition(".")[2]
+    # A name under the wrong section, or a name's initials, as in optim.lr.
+    meant = [full for full in OPTIONS if name in _short_forms(full)]
+    hint = f" Did you mean {meant[0]}?" if meant else did_you_mean(key, OPTIONS)
+    raise UserError(f"There is no setting {key}.{hint} `flaxcls options` lists them all.")
+
+
+def parse_value(key: str, given: Any) -> Any:
+    """The value of `key` in its own type. None, or `auto` for a number, unsets it."""
+    option = find_option(key)
+    if option.default is None and _means_unset(option, given):
+        return None
+    try:
+        value = _convert(option.type, given)
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise UserError(f"{key} must be {_TYPE_WORDS[option.type]}, not {given!r}.") from None
+    if option.type is str and (option.choices or option.rule):
+        value = _SYNONYMS.get(key, {}).get(value.lower(), value.lower())
+    if option.choices and value not in option.choices:
+        raise UserError(
+            f"{key} must be one of {', '.join(option.choices)}, not {given!r}."
+            + did_you_mean(value, option.choices)
+        )
+    if option.rule and not option.rule.holds(value):
+        raise UserError(f"{key} must be {option.rule.wording}, not {given!r}.")
+    return value
+
+
+def _short_forms(key: str) -> tuple[str, str]:
+    name = key.rpartition(".")[2]
+    return name, "".join(word[0] for word in name.split("_"))
+
+
+def _means_unset(option: Option, given: Any) -> bool:
+    if isinstance(given, str):
+        return not given or (option.type is not str and given.lower() == "auto")
+    return given is None
+
+
+def _convert(kind: type, given: Any) -> Any:
+    if kind is bool:
+        return _BOOLEANS[str(given).lower()]
+    if kind is str:
+        if not isinstance(given, str | numbers.Integral | os.PathLike):
+            raise TypeError
+        return str(given)
+    number = float(given)
+    if isinstance(given, bool) or not math.isfinite(number) or kind(number) != number:
+        raise ValueError
+    return kind(number)

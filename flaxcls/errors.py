@@ -1,0 +1,18 @@
+"""The errors a user can act on. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the input or the settings. The message names the cause and the fix."""
+
+
+class DivergedError(UserError):
+    """Training produced a loss or a weight that is not finite."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, naming the nearest choice if one is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
