@@ -1,0 +1,193 @@
+"""Decides which columns hold the text, its pair, the label and the group."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from ml_collections import ConfigDict
+
+from flaxcls.data import clues
+from flaxcls.data.headers import transpose
+from flaxcls.data.rows import SAMPLE_ROWS, Table, listing, quote
+from flaxcls.errors import UserError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: str
+    text_pair: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+
+def find_columns(
+    table: Table, options: ConfigDict, *, labelled: bool = True, trained_on: Columns | None = None
+) -> Columns:
+    """Options come first, then the columns a model was trained on, then whatever is obvious.
+
+    With `labelled=False`, `label` is None unless the table plainly has one.
+    """
+    finder = _Finder(table)
+    single = options.text_pair is not None and options.text_pair.lower() == "none"
+    text = finder.given("text", options.text)
+    pair = None if single else finder.given("text_pair", options.text_pair)
+    label = finder.given("label", options.label, required=labelled)
+    group = finder.given("group", options.group, required=labelled and trained_on is None)
+
+    if trained_on is not None:
+        if (pair and not trained_on.text_pair) or (single and trained_on.text_pair):
+            kind = "pairs of texts" if trained_on.text_pair else "single texts"
+            raise UserError(f"The model reads {kind}, so leave out --config.data.text_pair.")
+        single = trained_on.text_pair is None
+        if finder.has_layout_of(trained_on):
+            text = text or finder.named(trained_on.text)
+            pair = pair or finder.named(trained_on.text_pair)
+            label = label or finder.named(trained_on.label)
+
+    if not single and not (text and pair):
+        text, pair = finder.named_pair(text, pair)
+    label = label or finder.by_name(clues.LABEL_NAMES, "label" if labelled else None)
+    if trained_on is not None and trained_on.text_pair and not (text and pair):
+        text, pair = finder.pair_by_content(trained_on, text, pair)
+    text = text or finder.by_name(clues.TEXT_NAMES, "text") or finder.text_by_content()
+    if label is None and (labelled or not table.has_header):
+        label = finder.label_by_content(required=labelled)
+    return Columns(text, pair, label, group)
+
+
+class _Finder:
+    """Hands out a table's columns, each to one role."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        sample = [cells for _, cells in islice(table.rows(), SAMPLE_ROWS)]
+        self.cells = dict(zip(table.columns, transpose(sample), strict=True))
+        self.free = list(table.columns)
+
+    def given(self, role: str, value: str | None, required: bool = True) -> str | None:
+        """The column that an option names, by name or by number."""
+        if value is None:
+            return None
+        columns = self.table.columns
+        matches = [name for name in columns if name == value.strip()]
+        matches = matches or self._called([clues.fold_name(value)], columns)
+        matches = matches or [name for n, name in enumerate(columns, 1) if str(n) == value]
+        if not matches:
+            if not required:
+                return None
+            problem = f"has no column {value!r}." + did_you_mean(value, columns)
+            raise self._error(problem, role)
+        if role == "group":  # rows may be grouped by a column that is also read, such as a premise
+            if matches[0] in self.free and not clues.holds_words(self.cells[matches[0]]):
+                self.free.remove(matches[0])
+            return matches[0]
+        if matches[0] not in self.free:
+            raise self._error(f"cannot use the column {matches[0]!r} twice.", role)
+        return self._take(matches[0])
+
+    def has_layout_of(self, trained_on: Columns) -> bool:
+        """Names can be trusted. Numbers can only while each points at the same kind of cell."""
+        if not trained_on.text.isdecimal():
+            return self.table.has_header
+        texts = {name for name in (trained_on.text, trained_on.text_pair) if name}
+        return texts <= set(self._prose()) and trained_on.label in set(self.free) - {*self._prose()}
+
+    def named(self, name: str | None) -> str | None:
+        if name in self.free:
+            return self._take(name)
+        matches = self._called([clues.fold_name(name)], self.free) if name else []
+        return self._take(matches[0]) if len(matches) == 1 else None
+
+    def named_pair(self, text: str | None, pair: str | None) -> tuple[str | None, str | None]:
+        for names in clues.PAIR_NAMES:
+            firsts, seconds = (
+                self._called([name], [chosen] if chosen else self.free)
+                for name, chosen in zip(names, (text, pair), strict=True)
+            )
+            if len(firsts) == len(seconds) == 1:
+                return self._take(firsts[0]), self._take(seconds[0])
+        return text, pair
+
+    def by_name(self, tiers: Iterable[Sequence[str]], needed_as: str | None) -> str | None:
+        for names in tiers:
+            matches = self._called(names, self.free)
+            if len(matches) > 1 and needed_as:
+                raise self._error(f"could have its {needed_as} in {listing(matches)}.", needed_as)
+            if matches:
+                return self._take(matches[0]) if len(matches) == 1 else None
+        return None
+
+    def pair_by_content(
+        self, trained_on: Columns, text: str | None, pair: str | None
+    ) -> tuple[str, str]:
+        """Without a header, two columns of text are the pair, in the order they had in training."""
+        prose = self._prose()
+        if self.table.has_header or len(prose) != [text, pair].count(None):
+            problem = "must have two columns of text, because the model reads pairs."
+            raise self._error(problem, "text", "text_pair")
+        trained = [trained_on.text, trained_on.text_pair or ""]
+        if all(map(str.isdecimal, trained)) and int(trained[0]) > int(trained[1]):
+            prose.reverse()
+        return text or self._take(prose[0]), pair or self._take(prose[-1])
+
+    def text_by_content(self) -> str:
+        candidates = self._prose() or self._possible()
+        if len(self.table.columns) == 1:
+            candidates = self.free
+        if len(candidates) != 1:
+            roles = ("text", "text_pair") if len(self._prose()) > 1 else ("text",)
+            raise self._error("has no column that is obviously the text.", *roles)
+        return self._take(candidates[0])
+
+    def label_by_content(self, required: bool) -> str | None:
+        possible = self._possible()
+        candidates = [name for name in possible if clues.holds_categories(self.cells[name])]
+        if not candidates and required and len(self.table.columns) == 2:
+            candidates = possible
+        if len(candidates) == 1:
+            return self._take(candidates[0])
+        if not required:
+            return None
+        if len(self.table.columns) > 1:
+            raise self._error("has no column that is obviously the label.", "label")
+        raise UserError(
+            f"{self.table.name} has no label column: it reads as one column of texts, such as "
+            f"{self._example(self.table.columns[0])}. If each line holds a label too, say what "
+            "divides them, as in --config.data.separator=_!_, or describe the line, as in "
+            r"--config.data.pattern='(?P<label>\S+) (?P<text>.+)'."
+        )
+
+    def _possible(self) -> list[str]:
+        ids = self._called(clues.ID_NAMES, self.free)
+        return [name for name in self.free if self.cells[name] and name not in ids]
+
+    def _prose(self) -> list[str]:
+        wordy = [name for name in self._possible() if clues.holds_words(self.cells[name])]
+        # Class names can be phrases too, but they repeat and are short.
+        varied = [
+            name
+            for name in wordy
+            if not clues.holds_categories(self.cells[name]) or max(map(len, self.cells[name])) > 40
+        ]
+        return varied or wordy
+
+    @staticmethod
+    def _called(names: Sequence[str], columns: Iterable[str]) -> list[str]:
+        return [column for column in columns if clues.fold_name(column) in names]
+
+    def _take(self, name: str) -> str:
+        self.free = [other for other in self.free if other != name]
+        return name
+
+    def _example(self, name: str) -> str:
+        return quote(next(iter(self.cells[name]), ""))
+
+    def _error(self, problem: str, *roles: str) -> UserError:
+        table = self.table
+        flags = " and, for a pair, ".join(f"--config.data.{role}=..." for role in roles)
+        if table.has_header:
+            columns = listing(table.columns)
+        else:
+            columns = ", ".join(f"{name} ({self._example(name)})" for name in table.columns[:30])
+            flags += " If the first row names the columns, set --config.data.header=true."
+        return UserError(f"{table.name} {problem} Its columns are {columns}. Set {flags}")

@@ -1,0 +1,247 @@
+"""A labelled data set, read and divided into train, dev and test."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import xxhash
+from jaxtyping import Bool, Int, Int32
+from ml_collections import ConfigDict
+
+from flaxcls.data.columns import Columns, find_columns
+from flaxcls.data.examples import Examples, labels_to_skip, read_examples
+from flaxcls.data.labels import check_classes, count_labels, fold_label, merge_notes, name_classes
+from flaxcls.data.rows import listing, quote
+from flaxcls.data.sources import SPLITS, Collection, Source, choose_split, is_collection
+from flaxcls.data.splits import carve, find_clusters
+from flaxcls.data.tables import open_tables
+from flaxcls.errors import UserError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Split:
+    """`seen_in_train` marks texts that the train split has too, up to case and white space."""
+
+    texts: list[str]
+    pairs: list[str] | None
+    targets: Int32[np.ndarray, " rows"]
+    lines: Int[np.ndarray, " rows"]
+    seen_in_train: Bool[np.ndarray, " rows"]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`targets` index `labels`. A row with several labels has the first as its target."""
+
+    splits: dict[str, Split]
+    labels: tuple[str, ...]
+    columns: Columns
+    summary: dict[str, Any]
+    multi_label_rows: int
+    fingerprint: str
+
+
+def read_corpus(source: Source | None, options: ConfigDict) -> Corpus:
+    """Reads `source`, or `data.train`, and carves whichever of dev and test it lacks."""
+    notes: list[str] = []
+    sources, columns, labels = _read_sources(_find_sources(source, options, notes), options, notes)
+    classes = {name: read.classes(labels, "the labels of train") for name, read in sources.items()}
+    targets = {name: _first_classes(rows) for name, rows in classes.items()}
+    carved = _carve_missing(sources, targets["train"], options, notes)
+    in_train = sources["train"].identities[carved["train"]]
+
+    splits = {}
+    split_summaries: dict[str, dict[str, Any]] = {}
+    for name in SPLITS:
+        origin = "train" if name in carved else name
+        if origin not in sources:
+            continue
+        examples = sources[origin]
+        rows = carved.get(name, np.arange(len(examples)))
+        seen = np.zeros(len(rows), bool)
+        if origin != "train":
+            seen = np.isin(examples.identities, in_train)
+        splits[name] = _select(examples, targets[origin], rows, seen)
+        counts = count_labels(classes[origin][row] for row in rows.tolist())
+        split_summaries[name] = {
+            "rows": len(rows),
+            "carved": origin != name,
+            "labels": {label: counts[place] for place, label in enumerate(labels)},
+            "seen_in_train": int(seen.sum()),
+        }
+
+    multi_label_rows = sum(len(row) > 1 for row in chain(*classes.values()))
+    summary = {
+        "rows": sum(map(len, splits.values())),
+        "labels": {x: sum(s["labels"][x] for s in split_summaries.values()) for x in labels},
+        "columns": asdict(columns),
+        "sources": {name: examples.describe() for name, examples in sources.items()},
+        "splits": split_summaries,
+        **_count_duplicates(sources["train"], classes["train"]),
+        "multi_label_rows": multi_label_rows,
+        "characters": _measure_lengths(splits),
+        "notes": notes,
+    }
+    return Corpus(splits, labels, columns, summary, multi_label_rows, _fingerprint(splits, labels))
+
+
+def read_evaluation_split(
+    source: Source,
+    options: ConfigDict,
+    labels: Sequence[str],
+    trained_on: Columns,
+    split: str | None = None,
+) -> tuple[Split, dict[str, Any]]:
+    """Rows to score a model on, and an account of them. A collection gives test, or else dev."""
+
+    def read(name: str, member: Source, labelled: bool = True) -> Examples:
+        table = open_tables({name: member}, options, astuple(trained_on))[name]
+        columns = find_columns(table, options, labelled=labelled, trained_on=trained_on)
+        return read_examples(table, columns, options, labels)
+
+    if not is_collection(source):
+        if split is not None:
+            raise UserError(f"A single file or frame has no {split} split to choose.")
+        examples = read("", source)
+    else:
+        collection = Collection(source)
+        if split is not None or "dev" not in collection:
+            examples = read(split or "test", collection[split or "test"])
+        else:
+            test = "test" in collection and read("test", collection["test"], labelled=False)
+            examples = test or read("dev", collection["dev"])
+    examples.require_rows()
+    classes = examples.classes(labels, "the model's labels")
+    for line, names in zip(examples.lines, examples.labels, strict=True):
+        if len(names) > 1:
+            raise UserError(
+                f"{examples.table.place(line)}: the row has several labels, {listing(names)}, but "
+                "the model gives one to each text."
+            )
+    rows, unseen = np.arange(len(examples)), np.zeros(len(examples), bool)
+    return _select(examples, _first_classes(classes), rows, unseen), examples.describe()
+
+
+def _find_sources(source: Source | None, options: ConfigDict, notes: list[str]) -> dict[str, Any]:
+    source = options.train if source is None else source
+    if source is None:
+        raise UserError("Name the data: a file, a folder or hf:owner/name, or --config.data.train.")
+    given = {name: choose_split(options[name], name) for name in SPLITS[1:] if options[name]}
+    if not is_collection(source):
+        return {"train": source, **given}
+    collection = Collection(source)
+    wanted = [name for name in SPLITS if name == "train" or name in given or name in collection]
+    if len(wanted) < len(SPLITS) and collection.overlooked():
+        notes.append(
+            f"Not read, because only train, dev and test name splits: "
+            f"{listing(collection.overlooked())}."
+        )
+    return {name: given[name] if name in given else collection[name] for name in wanted}
+
+
+def _read_sources(
+    sources: Mapping[str, Source], options: ConfigDict, notes: list[str]
+) -> tuple[dict[str, Examples], Columns, tuple[str, ...]]:
+    """The splits that have labels. Train alone decides the columns and the classes."""
+    tables = open_tables(sources, options)
+    table = tables.pop("train")
+    columns = find_columns(table, options)
+    train = read_examples(table, columns, options)
+    train.require_rows()
+    labels = name_classes(count_labels(train.labels))
+    check_classes(labels, len(train), f"The column {columns.label!r} of {table.name}")
+
+    read = {"train": train}
+    for name, table in tables.items():
+        found = find_columns(table, options, labelled=False, trained_on=columns)
+        read[name] = read_examples(table, found, options, labels, train.label_separator)
+        if not read[name]:
+            notes.append(f"Set aside, because it has no labelled rows: {table.name}.")
+    skipped = set().union(*(examples.skipped_labels for examples in read.values()))
+    for label in labels_to_skip(options):
+        if fold_label(label) not in skipped:
+            raise UserError(
+                f"--config.data.skip_labels names {quote(label)}, but no row has that label."
+                f"{did_you_mean(label, labels)} Join several labels with |."
+            )
+    notes += merge_notes(count_labels(chain(*(e.labels for e in read.values()))), labels)
+    return {name: examples for name, examples in read.items() if examples}, columns, labels
+
+
+def _carve_missing(
+    sources: Mapping[str, Examples],
+    targets: Int32[np.ndarray, " rows"],
+    options: ConfigDict,
+    notes: list[str],
+) -> dict[str, Int[np.ndarray, " _rows"]]:
+    """The rows of train's source that go to each split."""
+    # Test comes first, so that its rows stay the same whatever the size of dev.
+    fractions = {name: options[f"{name}_fraction"] for name in ("test", "dev")}
+    fractions = {name: share for name, share in fractions.items() if share and name not in sources}
+    train = sources["train"]
+    if not fractions:
+        if train.groups is not None:
+            raise UserError("--config.data.group has no effect, as no split is carved from train.")
+        return {"train": np.arange(len(train))}
+    clusters = find_clusters(train.identities, train.groups)
+    carved = carve(targets, clusters, fractions, options.split_seed)
+    for name, fraction in fractions.items():
+        size, wanted = len(carved[name]), fraction * len(train)
+        if not size or abs(size - wanted) > max(wanted / 2, 2):
+            notes.append(
+                f"The {name} split has {size:,} rows instead of {wanted:,.0f}, because copies of a "
+                "text and rows of a group stay together, and every class keeps a training row."
+            )
+    return {name: rows for name, rows in carved.items() if len(rows)}
+
+
+def _first_classes(classes: Sequence[tuple[int, ...]]) -> Int32[np.ndarray, " rows"]:
+    return np.array([row[0] for row in classes], np.int32)
+
+
+def _select(
+    examples: Examples,
+    targets: Int32[np.ndarray, " source_rows"],
+    rows: Int[np.ndarray, " rows"],
+    seen: Bool[np.ndarray, " rows"],
+) -> Split:
+    texts = [examples.texts[row] for row in rows.tolist()]
+    pairs = None if examples.pairs is None else [examples.pairs[row] for row in rows.tolist()]
+    return Split(texts, pairs, targets[rows], examples.lines[rows], seen)
+
+
+def _count_duplicates(examples: Examples, classes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    _, texts, copies = np.unique(examples.identities, return_inverse=True, return_counts=True)
+    first_labels: dict[int, set[int]] = {}
+    conflicting = set()
+    for row in np.flatnonzero(copies[texts] > 1).tolist():
+        text, labels = int(texts[row]), set(classes[row])
+        if first_labels.setdefault(text, labels) != labels:
+            conflicting.add(text)
+    return {"duplicates": len(texts) - len(copies), "conflicting_duplicates": len(conflicting)}
+
+
+def _measure_lengths(splits: Mapping[str, Split]) -> dict[str, int]:
+    lengths = np.concatenate(
+        [
+            np.sum([list(map(len, side)) for side in (split.texts, split.pairs) if side], axis=0)
+            for split in splits.values()
+        ]
+    )
+    median, p95, longest = np.percentile(lengths, [50, 95, 100]).round().astype(int).tolist()
+    return {"median": median, "p95": p95, "max": longest}
+
+
+def _fingerprint(splits: Mapping[str, Split], labels: Sequence[str]) -> str:
+    digest = xxhash.xxh3_128(repr(labels).encode())
+    for name, split in splits.items():
+        digest.update(f"{name} {len(split)} {split.pairs is None}".encode())
+        digest.update(split.targets.astype("<i4").tobytes())
+        for text in chain(split.texts, split.pairs or ()):
+            digest.update(text.encode() + b"\xff")  # a byte that UTF-8 never uses
+    return digest.hexdigest()

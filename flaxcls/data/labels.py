@@ -1,0 +1,114 @@
+"""Turns label cells into classes: which spellings are one class, its name and its place."""
+
+import ast
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar
+
+from flaxcls.data.clues import is_number
+from flaxcls.data.rows import cell_text, listing, quote
+from flaxcls.errors import UserError
+
+_Label = TypeVar("_Label", str, int)
+
+MOST_CLASSES = 5000
+_SEPARATORS = "|,;，；、"
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0+")
+
+
+def spelling(cell: str) -> str:
+    """A label as it is shown: without stray spaces, and with 1.0 as 1."""
+    label = " ".join(re.sub("[\u200b\ufeff]", "", cell).split())
+    whole = _WHOLE_NUMBER.fullmatch(label)
+    return whole[1] if whole else label
+
+
+def fold_label(cell: str) -> str:
+    """What all the spellings of one class have in common."""
+    return spelling(unicodedata.normalize("NFKC", cell)).casefold()
+
+
+def find_separator(cells: Iterable[str], option: str | None, known: Iterable[str]) -> str | None:
+    """What divides several labels: `option`, or a mark between labels that also occur alone."""
+    if option is not None:
+        return {"none": "", "space": " ", "tab": "\t"}.get(option.lower(), option)
+    classes = set(map(fold_label, known))
+    others = {cell for cell in cells if fold_label(cell) not in classes}
+    for separator in _SEPARATORS:
+        joined = {cell for cell in others if separator in cell}
+        alone = classes | set(map(fold_label, others - joined))
+        combinations = [set(map(fold_label, split_cell(cell, separator))) for cell in joined]
+        obvious = [parts for parts in combinations if len(parts) > 1 and parts <= alone]
+        if obvious and 2 * len(obvious) >= len(combinations):
+            return separator
+    return None
+
+
+def split_cell(cell: str, separator: str | None) -> list[str]:
+    """The labels in a cell. Unless `separator` is empty, a JSON or Python list holds several."""
+    parts = cell.split(separator) if separator else [cell]
+    if separator != "" and re.fullmatch(r"""\[(['"\d].*)?\]""", cell.strip()):
+        try:
+            parts = [cell_text(item) for item in ast.literal_eval(cell.strip())]
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return [spelling(cell)]
+    return [label for label in map(spelling, parts) if label]
+
+
+def name_classes(spellings: Mapping[str, int]) -> tuple[str, ...]:
+    """Each class under its commonest spelling, in natural order: 2 before 10."""
+    classes = _spellings_by_class(spellings)
+    return tuple(
+        max(classes[key], key=lambda name: (spellings[name], name))
+        for key in sorted(classes, key=_natural_order)
+    )
+
+
+def merge_notes(spellings: Iterable[str], labels: Iterable[str]) -> list[str]:
+    classes = _spellings_by_class(spellings)
+    others = {label: sorted(set(classes[fold_label(label)]) - {label}) for label in labels}
+    return [
+        f"Rows labelled {listing(names)} count as {quote(label)}."
+        for label, names in others.items()
+        if names
+    ]
+
+
+def check_classes(labels: Collection[str], rows: int, where: str) -> None:
+    """Refuses a column that a classifier cannot learn from."""
+    if len(labels) < 2:
+        raise UserError(
+            f"{where} has only one class, {listing(labels)}. A classifier needs at least two "
+            "classes. If the labels are in another column, set --config.data.label=..."
+        )
+    if len(labels) > MOST_CLASSES or (rows >= 20 and len(labels) > 0.9 * rows):
+        raise UserError(
+            f"{where} has {len(labels):,} different values in {rows:,} rows ({listing(labels, 3)})"
+            f", so it looks like ids or free text. Labels must repeat, and there can be at most "
+            f"{MOST_CLASSES:,}. Set --config.data.label=... to the column that holds them, or "
+            "--config.data.label_separator=... if a row has several."
+        )
+
+
+def _spellings_by_class(spellings: Iterable[str]) -> dict[str, list[str]]:
+    classes = defaultdict(list)
+    for name in spellings:
+        classes[fold_label(name)].append(name)
+    return classes
+
+
+def _natural_order(key: str) -> tuple[bool, list[str | float], str]:
+    if is_number(key):
+        return False, [float(key)], key
+    parts = re.split(r"(\d+)", key)
+    return True, [float(part) if i % 2 else part for i, part in enumerate(parts)], key
+
+
+def count_labels(rows: Iterable[tuple[_Label, ...]]) -> Counter[_Label]:
+    """How many rows have each label."""
+    counts: Counter[_Label] = Counter()
+    for labels, count in Counter(rows).items():
+        counts.update(dict.fromkeys(labels, count))
+    return counts

@@ -1,0 +1,115 @@
+"""JSON and JSON Lines."""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from flaxcls.data.files import TextFile
+from flaxcls.data.rows import Row, Table, cell_text, column_names, listing, quote
+from flaxcls.errors import UserError
+
+_LINES_SUFFIXES = (".jsonl", ".ndjson")
+# Numbers stay as they were written, so that a long id or a code such as 1.10 is not rounded.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_DEEPEST = 20
+
+
+def is_json(file: TextFile) -> bool:
+    if file.suffix in (".json", *_LINES_SUFFIXES):
+        return True
+    start = "".join("".join(line[:50].split()) for _, line in islice(file.filled_lines(), 3))
+    return start.startswith(('{"', '[{"'))
+
+
+def read_json(file: TextFile) -> Table:
+    if _has_one_record_per_line(file):
+
+        def records() -> Iterator[tuple[int, Any]]:
+            return ((number, _parse(file, line, number)) for number, line in file.filled_lines())
+
+        return _table(file, records, "JSON Lines", "line")
+    document = "".join(file.lines())
+    found = _find_records(file, _parse(file, document, 1)) if document.strip() else []
+    return _table(file, lambda: enumerate(found, 1), "JSON", "record")
+
+
+def _has_one_record_per_line(file: TextFile) -> bool:
+    first = [line.strip() for _, line in islice(file.filled_lines(), 2)]
+    if len(first) < 2 or first[0].startswith("["):
+        return False
+    return file.suffix in _LINES_SUFFIXES or first[1].startswith("{")
+
+
+def _parse(file: TextFile, text: str, first_line: int) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        line, problem = first_line + error.lineno - 1, f"{error.msg}: column {error.colno}"
+    except RecursionError:
+        line, problem = first_line, "nested too deeply"
+    raise UserError(f"{file.name}, line {line}: not valid JSON ({problem}).")
+
+
+def _find_records(file: TextFile, document: Any) -> list[Any]:
+    """The records of an array, of an object around one, or of an object of columns."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    arrays = [
+        key
+        for key, value in document.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    if len(arrays) > 1:
+        raise UserError(
+            f"{file.name} holds several arrays of records: {listing(arrays)}. Save each as a "
+            "file of its own."
+        )
+    if arrays:
+        return document[arrays[0]]
+    # pandas writes each column as an object keyed by row.
+    columns = [dict(enumerate(v)) if isinstance(v, list) else v for v in document.values()]
+    if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
+        named = dict(zip(document, columns, strict=True))
+        keys = columns[0] if columns else ()
+        return [{name: column[key] for name, column in named.items()} for key in keys]
+    return [document]
+
+
+def _table(
+    file: TextFile, records: Callable[[], Iterator[tuple[int, Any]]], kind: str, numbered_by: str
+) -> Table:
+    def flat_records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, record in records():
+            if isinstance(record, str):
+                record = {"text": record}
+            if not isinstance(record, dict):
+                raise UserError(
+                    f"{file.name}, {numbered_by} {number}: a record must be an object such as "
+                    f'{{"text": "...", "label": "..."}}, not {quote(json.dumps(record))}.'
+                )
+            yield number, dict(_flatten(record))
+
+    keys = list({key: None for _, record in flat_records() for key in record})
+
+    def rows() -> Iterator[Row]:
+        for number, record in flat_records():
+            yield number, [cell_text(record.get(key)) for key in keys]
+
+    return Table(
+        file.name,
+        column_names(keys),
+        f"{kind}, {file.encoding}",
+        rows,
+        numbered_by=numbered_by,
+        settings=("encoding",),
+    )
+
+
+def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """The fields of nested objects, under dotted names."""
+    for key, value in record.items():
+        if isinstance(value, dict) and depth < _DEEPEST:
+            yield from _flatten(value, f"{prefix}{key}.", depth + 1)
+        else:
+            yield prefix + key, value

@@ -1,0 +1,104 @@
+"""Carves evaluation splits out of the training rows."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Int, UInt64
+
+from flaxcls.data.labels import fold_label
+
+
+def find_clusters(
+    identities: UInt64[np.ndarray, " rows"], groups: Sequence[str] | None
+) -> Int[np.ndarray, " rows"]:
+    """Numbers the sets of rows that must stay together: those linked by a text or a group.
+
+    The numbers follow the texts' hashes, so they do not depend on the order of the rows.
+    """
+    distinct, texts = np.unique(identities, return_inverse=True)
+    if groups is None:
+        return texts
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    # Each group links its texts to the first of them. A blank group is no group.
+    keys = {group: fold_label(group) for group in set(groups)}
+    first: dict[str, int] = {}
+    anchors = [
+        first.setdefault(keys[group], text) if keys[group] else text
+        for group, text in zip(groups, texts.tolist(), strict=True)
+    ]
+    links = coo_array((np.ones(len(texts)), (texts, anchors)), shape=(len(distinct),) * 2)
+    return connected_components(links, directed=False)[1][texts]
+
+
+def carve(
+    targets: Int[np.ndarray, " rows"],
+    clusters: Int[np.ndarray, " rows"],
+    fractions: Mapping[str, float],
+    seed: int,
+) -> dict[str, Int[np.ndarray, " _rows"]]:
+    """The rows of `train` and of each split in `fractions`, which may turn out empty.
+
+    Splits are filled in the order given, so a later one never changes an earlier one.
+    """
+    rng = np.random.default_rng(seed)
+    clusters = rng.permutation(clusters.max() + 1)[clusters]
+    class_sizes = np.bincount(targets)
+    tie_breaks = rng.random(len(class_sizes))
+    remaining = np.arange(len(targets))
+    splits = {}
+    for name, fraction in fractions.items():
+        quotas = _quotas(class_sizes, fraction, tie_breaks)
+        chosen = _choose_clusters(targets[remaining], clusters[remaining], quotas)
+        taken = np.isin(clusters[remaining], chosen)
+        splits[name], remaining = remaining[taken], remaining[~taken]
+    return {"train": remaining, **splits}
+
+
+def _quotas(
+    class_sizes: Int[np.ndarray, " classes"], fraction: float, tie_breaks: np.ndarray
+) -> Int[np.ndarray, " classes"]:
+    """Each class's share of a split, rounded by largest remainder. A lone row cannot be spared."""
+    shares = np.where(class_sizes > 1, class_sizes * fraction, 0).round(9)
+    quotas = shares.astype(int)
+    left_over = math.ceil(round(shares.sum(), 6)) - quotas.sum()
+    quotas[np.lexsort((tie_breaks, quotas - shares))[:left_over]] += 1
+    return quotas
+
+
+def _choose_clusters(
+    targets: Int[np.ndarray, " rows"],
+    clusters: Int[np.ndarray, " rows"],
+    quotas: Int[np.ndarray, " classes"],
+) -> list[int]:
+    """Takes, in order, each cluster that brings the class counts closer to their quotas."""
+    if not quotas.any():
+        return []
+    cells, sizes = np.unique(clusters.astype(np.int64) * len(quotas) + targets, return_counts=True)
+    owners, classes = np.divmod(cells, len(quotas))
+    starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
+    classes, sizes = classes.tolist(), sizes.tolist()
+    wanted = quotas.tolist()
+    spare = (np.bincount(targets, minlength=len(quotas)) - 1).tolist()
+
+    chosen, best_refused = [], (-math.inf, -1)
+    for start, end in zip(starts, [*starts[1:], len(cells)], strict=True):
+        gain = 0  # the fall in squared distance from the quotas
+        for cell in range(start, end):
+            if sizes[cell] > spare[classes[cell]]:
+                break
+            gain += sizes[cell] * (2 * wanted[classes[cell]] - sizes[cell])
+        else:
+            if gain > 0:
+                chosen.append(start)
+                for cell in range(start, end):
+                    wanted[classes[cell]] -= sizes[cell]
+                    spare[classes[cell]] -= sizes[cell]
+            elif gain > best_refused[0]:
+                best_refused = (gain, start)
+    # When every cluster is too large, the nearest fit is better than no split.
+    if not chosen and best_refused[1] >= 0:
+        chosen = [best_refused[1]]
+    return owners[chosen].tolist()
