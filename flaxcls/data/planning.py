@@ -1,0 +1,118 @@
+"""Plans training batches: which examples form each step, and in what shape.
+
+Examples are sorted by length and cut into strata, and every batch is dealt one example from each.
+So each batch is a fair sample with nearly the same number of tokens, and one or two tight shapes
+hold them all. The plan is a pure function of the seed and the epoch.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Int
+
+from flaxcls.data.batches import Placement, Shape
+from flaxcls.data.packing import assign_rows
+
+MOST_SHAPES = 3
+_SAMPLED_BATCHES = 64
+# Attention costs about as much as the rest of a layer at this row width.
+_WIDTH_THAT_DOUBLES_COST = 640
+
+
+class Planner:
+    """Each shape is a compilation: it is used only if it saves `shape_price` tokens an epoch."""
+
+    def __init__(
+        self,
+        lengths: Int[np.ndarray, " examples"],
+        batch_size: int,
+        micro_batches: int = 1,
+        shards: int = 1,
+        shape_price: float = 0,
+    ) -> None:
+        self.lengths = lengths
+        self.steps_per_epoch = math.ceil(len(lengths) / batch_size)
+        # The longest example of every stratum: no batch can be harder to fit.
+        self._ceiling = np.sort(lengths)[::-1][:: self.steps_per_epoch]
+        self._micro_batches = micro_batches
+        self._shards = shards
+        self.shapes = self._choose_shapes(shape_price)
+
+    def steps(self, seed: int, start: int, stop: int) -> Iterator[Placement]:
+        """The batches of steps `start` to `stop`, counted across epochs."""
+        for step in range(start, stop):
+            epoch, index = divmod(step, self.steps_per_epoch)
+            if step == start or index == 0:
+                batches = self._deal(np.random.default_rng([seed, epoch]))
+            yield self._place(batches[index])
+
+    def _deal(self, rng: np.random.Generator) -> list[Int[np.ndarray, " examples"]]:
+        """One epoch's batches, each with its longest example first."""
+        shuffled = rng.permutation(len(self.lengths))  # breaks ties between equal lengths
+        strata = np.full((len(self._ceiling), self.steps_per_epoch), -1)
+        strata.flat[: len(shuffled)] = shuffled[np.argsort(-self.lengths[shuffled], kind="stable")]
+        return [batch[batch >= 0] for batch in rng.permuted(strata, axis=1).T]
+
+    def _place(self, examples: Int[np.ndarray, " examples"]) -> Placement:
+        lengths = self.lengths[examples]
+        for shape in self.shapes:
+            if lengths[0] <= shape.width:
+                rows = assign_rows(lengths, shape.width)
+                needed = self._shape_for(rows, shape.width)
+                if needed.rows <= shape.rows and needed.slots <= shape.slots:
+                    return Placement(examples, rows, shape)
+        # Best fit can pack shorter segments worse. The ceiling's rows always have room.
+        shape = self.shapes[-1]
+        return Placement(examples, assign_rows(self._ceiling, shape.width)[: len(examples)], shape)
+
+    def _shape_for(self, rows: Int[np.ndarray, " examples"], width: int) -> Shape:
+        groups = self._micro_batches * self._shards
+        # Slots are cheap; spare ones keep their count from deciding what fits.
+        roomy = min(len(self._ceiling), 2 * math.ceil(len(self._ceiling) / groups))
+        slots = max(roomy, int(np.bincount(rows % groups).max()))
+        return Shape(self._micro_batches, self._shards, int(rows.max()) // groups + 1, width, slots)
+
+    def _choose_shapes(self, price: float) -> list[Shape]:
+        """The cheapest few shapes for a typical epoch, cheapest first; the last holds any batch."""
+        batches = sorted(
+            (self.lengths[batch] for batch in self._deal(np.random.default_rng(0))), key=max
+        )
+        picks = np.linspace(0, len(batches) - 1, min(len(batches), _SAMPLED_BATCHES)).astype(int)
+        samples = [batches[pick] for pick in picks]
+
+        costs: dict[Shape, np.ndarray] = {}  # of each sample; infinite where it does not fit
+        holds_all = []
+        for width in _widths(samples[0][0], self._ceiling[0]):
+            needs = [self._tightest(lengths, width) for lengths in samples]
+            worst = self._tightest(self._ceiling, width)
+            for shape in filter(None, dict.fromkeys([*needs, worst])):
+                fits = [need is not None and need.rows <= shape.rows for need in needs]
+                costs[shape] = np.where(fits, _cost(shape), np.inf)
+            if worst:
+                holds_all.append(worst)
+
+        def epoch_cost(shapes: list[Shape]) -> float:
+            steps = np.min([costs[shape] for shape in shapes], axis=0).clip(max=_cost(shapes[-1]))
+            return steps.mean() * self.steps_per_epoch + len(shapes) * (price + 1)
+
+        choices = []
+        for last in holds_all:
+            choices.append([last])
+            while len(choices[-1]) < MOST_SHAPES:
+                choices.append(min(([shape, *choices[-1]] for shape in costs), key=epoch_cost))
+        *cheaper, last = min(choices, key=epoch_cost)
+        return [*sorted(cheaper, key=_cost), last]
+
+    def _tightest(self, lengths: Int[np.ndarray, " examples"], width: int) -> Shape | None:
+        return self._shape_for(assign_rows(lengths, width), width) if lengths[0] <= width else None
+
+
+def _cost(shape: Shape) -> float:
+    return shape.tokens * (1 + shape.width / _WIDTH_THAT_DOUBLES_COST)
+
+
+def _widths(narrowest: int, longest: int) -> list[int]:
+    """Row widths worth trying. Somewhat wider than the longest example often packs tighter."""
+    spread = [*np.geomspace(narrowest, max(1.5 * longest, 96), 24), longest]
+    return sorted({8 * math.ceil(width / 8) for width in spread})

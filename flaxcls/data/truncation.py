@@ -1,0 +1,21 @@
+"""Which tokens of an over-long example are kept (Sun et al. 2019, arXiv 1905.05583)."""
+
+# The share of the kept tokens that comes from the start; the paper keeps 128 + 382.
+HEAD_SHARES = {"head": 1.0, "tail": 0.0, "head_tail": 128 / 510}
+
+
+# Model cards quote this function, so it stands alone.
+def kept_positions(sequence_ids: list[int | None], max_length: int, head_share: float) -> list[int]:
+    """Positions of the special tokens, and of the start and the end of each text."""
+    kept, *texts = (
+        [position for position, owner in enumerate(sequence_ids) if owner == text]
+        for text in (None, 0, 1)
+    )
+    shorter, longer = sorted(texts, key=len)
+    room = max_length - len(kept)
+    shorter_count = min(len(shorter), room // 2)
+    longer_count = min(len(longer), room - shorter_count)
+    for text, count in ((shorter, shorter_count), (longer, longer_count)):
+        head = round(count * head_share)
+        kept += text[:head] + text[len(text) - (count - head) :]
+    return sorted(kept)
