@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in the input or the settings. The message names the cause and the fix."""
 
 
+class ModelUnavailableError(UserError):
+    """A model could not be fetched from the Hub."""
+
+
 class DivergedError(UserError):
     """Training produced a loss or a weight that is not finite."""
 

@@ -1,0 +1,1 @@
+"""The encoder and its classification head, and how Hub checkpoints map onto them."""

@@ -1,0 +1,142 @@
+"""Finds a pretrained checkpoint, on the Hub or on disk, and reads its files."""
+
+import functools
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some checkpoints hold)
+import numpy as np
+import safetensors.numpy
+import xxhash
+
+from flaxcls.data.tokens import TokenSettings
+from flaxcls.errors import ModelUnavailableError, UserError
+from flaxcls.files import read_json, write_json
+from flaxcls.models.families import find_family, read_architecture
+
+DEFAULT_MODELS = {"en": "FacebookAI/roberta-base", "zh": "google-bert/bert-base-chinese"}
+MULTILINGUAL_MODEL = "FacebookAI/xlm-roberta-base"
+
+_SMALL_FILES = ["config.json", "*token*.json", "vocab.*", "merges.txt", "*.model"]
+_WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+class Backbone:
+    """A checkpoint's config and tokenizer. Its weights are fetched only when they are read."""
+
+    def __init__(self, name: str) -> None:
+        import transformers  # takes seconds, and a trained run does without it
+
+        self.name = name
+        self._folder = self._fetch(_SMALL_FILES)
+        try:
+            find_family(read_json(self._folder / "config.json").get("model_type"))
+            self.config = transformers.AutoConfig.from_pretrained(self._folder)
+            self.tokenizer = self._read_tokenizer(transformers.AutoTokenizer)
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot load the model {name}: {error}") from error
+        # Some tokenizer files pad and truncate on their own.
+        self.tokenizer.backend_tokenizer.no_padding()
+        self.tokenizer.backend_tokenizer.no_truncation()
+        self.spec = read_architecture(self.config.to_dict())
+        if not len(self.tokenizer.all_special_ids) < len(self.tokenizer) <= self.spec.vocabulary:
+            raise UserError(
+                f"The tokenizer of {name} has {len(self.tokenizer):,} tokens and the model has "
+                f"{self.spec.vocabulary:,}. Its tokenizer files are missing or another model's."
+            )
+
+    @property
+    def public_name(self) -> str:
+        """The name without any of this machine's folders."""
+        folder = Path(self.name).expanduser()
+        return folder.resolve().name if folder.is_dir() else self.name
+
+    @property
+    def uses_type_ids(self) -> bool:
+        return "token_type_ids" in self.tokenizer.model_input_names and self.spec.type_count > 1
+
+    @functools.cached_property
+    def tokenizer_json(self) -> str:
+        return self.tokenizer.backend_tokenizer.to_str()
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the content, since a name or a folder may come to hold another model."""
+        digest = xxhash.xxh3_128(f"{self.spec}{self.tokenizer_json}".encode())
+        for path in self._weight_files:
+            with path.open("rb") as file:
+                while block := file.read(1 << 24):
+                    digest.update(block)
+        return digest.hexdigest()
+
+    def save_tokenizer(self, folder: Path, settings: TokenSettings) -> None:
+        """Saves it so that a stock tokenizer, asked to truncate, does what training did."""
+        self.tokenizer.save_pretrained(folder)
+        path = folder / "tokenizer_config.json"
+        inputs = ["input_ids", *["token_type_ids"] * settings.uses_type_ids, "attention_mask"]
+        chosen = {
+            "model_max_length": settings.max_length,
+            "truncation_side": "left" if settings.truncation == "tail" else "right",
+            "padding_side": "right",
+            "model_input_names": inputs,
+        }
+        write_json(path, read_json(path) | chosen)
+
+    def read_tensors(self) -> dict[str, np.ndarray]:
+        tensors = {}
+        for path in self._weight_files:
+            read = _read_pickled if path.suffix == ".bin" else safetensors.numpy.load_file
+            try:
+                tensors.update(read(path))
+            except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError) as error:
+                raise UserError(f"The weights in {path} are damaged: {error}") from error
+        return tensors
+
+    @functools.cached_property
+    def _weight_files(self) -> list[Path]:
+        for pattern in _WEIGHT_FILES:
+            if paths := sorted(self._fetch([pattern]).glob(pattern)):
+                return paths
+        raise UserError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
+
+    def _fetch(self, patterns: list[str]) -> Path:
+        folder = Path(self.name).expanduser()
+        if folder.is_dir():
+            return folder
+        if not _HUB_NAME.fullmatch(self.name):
+            raise UserError(f"model.name is {self.name}, and there is no such folder.")
+        try:
+            return Path(huggingface_hub.snapshot_download(self.name, allow_patterns=patterns))
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise ModelUnavailableError(
+                f"The model {self.name} is not a folder, and cannot be fetched from the Hugging "
+                f"Face Hub: {reason}"
+            ) from error
+
+    def _read_tokenizer(self, auto_tokenizer: Any) -> Any:
+        read = functools.partial(
+            auto_tokenizer.from_pretrained, self._folder, split_special_tokens=True
+        )
+        tokenizer = read()
+        # bert-base-chinese has no capitals in its vocabulary, yet does not ask for lower case.
+        unknown = tokenizer.unk_token
+        if unknown in tokenizer.tokenize("Qz") and unknown not in tokenizer.tokenize("qz"):
+            return read(do_lower_case=True)
+        return tokenizer
+
+
+def _read_pickled(path: Path) -> dict[str, np.ndarray]:
+    try:
+        import torch
+    except ImportError:
+        raise UserError(
+            f"{path.name} is in PyTorch's own format. Install PyTorch to read it "
+            "(flaxcls's `torch` extra), or choose a model that has model.safetensors."
+        ) from None
+    tensors = torch.load(path, map_location="cpu", weights_only=True)
+    return {name: tensor.float().numpy() for name, tensor in tensors.items()}
