@@ -1,0 +1,1 @@
+"""The state, the step, the optimiser, placement on devices, the loop and checkpoints."""

@@ -1,0 +1,107 @@
+"""Feeds batches to the compiled step, keeping the device busy and an account of its speed."""
+
+import collections
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from flaxcls.data.batches import Batch
+from flaxcls.errors import DivergedError
+from flaxcls.training.optimizer import Optimizer
+from flaxcls.training.sharding import Devices
+from flaxcls.training.step import Constants, Objective, StepMetrics, TrainState, train_step
+
+# A step's loss is read this many steps later, so that reading it never leaves the device idle.
+_STEPS_IN_FLIGHT = 2
+
+
+@dataclass
+class Work:
+    """What the steps so far have processed, and how long they and their compilation took."""
+
+    examples: int = 0
+    tokens: int = 0
+    padded_tokens: int = 0
+    seconds: float = 0.0
+    compilations: int = 0
+    compile_seconds: float = 0.0
+
+    def speed(self) -> dict[str, float]:
+        return {
+            "train_examples_per_second": self.examples / self.seconds,
+            "train_tokens_per_second": self.tokens / self.seconds,
+            "token_fill": self.tokens / self.padded_tokens,
+            "train_seconds": self.seconds,
+            "compile_seconds": self.compile_seconds,
+            "compilations": self.compilations,
+        }
+
+
+class StepRunner:
+    """Owns the state, since each step donates the one before."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Optimizer,
+        constants: Constants,
+        state: TrainState,
+        devices: Devices,
+        work: Work,
+    ) -> None:
+        self.state = state
+        self.work = work
+        self._statics = (objective, optimizer)
+        self._constants = constants
+        self._devices = devices
+        self._programs: dict[Any, jax.stages.Compiled] = {}
+
+    def run(self, batches: Iterable[Batch]) -> Iterator[dict[str, Any]]:
+        """Takes a step on each batch, and yields each step's line of the log."""
+        in_flight: collections.deque[StepMetrics] = collections.deque()
+        self._reported = int(self.state.step)
+        self._clock = time.perf_counter()
+        for batch in batches:
+            self._count(batch)
+            batch = self._devices.split(batch)
+            self.state, metrics = self._program(batch)(self._constants, self.state, batch)
+            in_flight.append(metrics)
+            if len(in_flight) > _STEPS_IN_FLIGHT:
+                yield self._report(in_flight.popleft())
+        yield from map(self._report, in_flight)
+
+    def _program(self, batch: Batch) -> jax.stages.Compiled:
+        shapes = tuple(array.shape for array in jax.tree.leaves(batch))
+        if shapes not in self._programs:
+            jax.block_until_ready(self.state)
+            self.work.seconds += self._lap()
+            lowered = train_step.lower(*self._statics, self._constants, self.state, batch)
+            self._programs[shapes] = lowered.compile()
+            self.work.compilations += 1
+            self.work.compile_seconds += self._lap()
+        return self._programs[shapes]
+
+    def _report(self, metrics: StepMetrics) -> dict[str, Any]:
+        values = {name: float(value) for name, value in metrics._asdict().items()}
+        self._reported += 1
+        self.work.seconds += self._lap()
+        if not all(map(math.isfinite, values.values())):
+            raise DivergedError(
+                f"Training diverged at step {self._reported}: the loss is {values['loss']:.4g} "
+                f"and the gradient norm {values['gradient_norm']:.4g}."
+            )
+        return {"step": self._reported, **values}
+
+    def _count(self, batch: Batch) -> None:
+        self.work.examples += int(np.count_nonzero(batch.weights))
+        self.work.tokens += int(np.count_nonzero(batch.inputs.segment_ids >= 0))
+        self.work.padded_tokens += batch.inputs.segment_ids.size
+
+    def _lap(self) -> float:
+        previous, self._clock = self._clock, time.perf_counter()
+        return self._clock - previous
