@@ -1,0 +1,43 @@
+"""Fine-tune BERT-style text classifiers in JAX, find out what helps, export to PyTorch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flaxcls.config.building import default_config as default_config
+    from flaxcls.errors import UserError as UserError
+    from flaxcls.stages.classifier import Classifier as Classifier
+    from flaxcls.stages.classifier import evaluate as evaluate
+    from flaxcls.stages.classifier import export as export
+    from flaxcls.stages.classifier import load as load
+    from flaxcls.stages.finetuning import train as train
+    from flaxcls.stages.inspection import inspect as inspect
+    from flaxcls.stages.prediction import predict as predict
+    from flaxcls.study.ablation import ablate as ablate
+    from flaxcls.study.demonstration import demo as demo
+
+# Imported on first use, since JAX and its companions take seconds to load.
+_HOMES = {
+    "Classifier": "stages.classifier",
+    "UserError": "errors",
+    "ablate": "study.ablation",
+    "default_config": "config.building",
+    "demo": "study.demonstration",
+    "evaluate": "stages.classifier",
+    "export": "stages.classifier",
+    "inspect": "stages.inspection",
+    "load": "stages.classifier",
+    "predict": "stages.prediction",
+    "train": "stages.finetuning",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'flaxcls' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"flaxcls.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

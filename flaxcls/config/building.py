@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict, config_dict
 
-from flaxcls.config.options import OPTIONS
-from flaxcls.config.values import parse_value
+from flaxcls.config.options import OPTIONS, READING_KEYS
+from flaxcls.config.values import find_option, parse_value
 from flaxcls.errors import UserError, did_you_mean
 
 ConfigSource: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -40,6 +40,17 @@ def build_config(*sources: ConfigSource) -> ConfigDict:
             config.update_from_flattened_dict({key: parse_value(key, value)})
     _check_combinations(config)
     return config
+
+
+def reading_options(*sources: Mapping[str, Any] | None) -> ConfigDict:
+    """The `data` section, from settings that only say how to read a file."""
+    for key in (key for source in sources for key in flatten(source or {})):
+        if find_option(key).key not in READING_KEYS:
+            raise UserError(
+                f"{key} is settled by the trained run. "
+                f"Only these can be set here: {', '.join(READING_KEYS)}."
+            )
+    return build_config(*sources).data
 
 
 def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:

@@ -121,3 +121,11 @@ _OPTIONS = (
 # fmt: on
 
 OPTIONS = {option.key: option for option in _OPTIONS}
+
+READING_KEYS = tuple(
+    f"data.{name}"
+    for name in (
+        *("text", "text_pair", "label", "encoding", "separator", "header", "sheet", "pattern"),
+        *("label_separator", "skip_labels"),
+    )
+)

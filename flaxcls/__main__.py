@@ -1,0 +1,5 @@
+import sys
+
+from flaxcls.cli import main
+
+sys.exit(main())

@@ -1,0 +1,183 @@
+"""The command line: a thin layer over the Python functions of the same names."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import flaxcls
+from flaxcls.errors import UserError
+
+_OVERRIDE = "--config."
+_DATA = "a file, a folder of train/dev/test files, or hf:OWNER/NAME for a Hub data set"
+_RUN = "a folder that `flaxcls train` wrote"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        words, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
+        arguments = _parser().parse_args(words)
+        if overrides and not arguments.takes_overrides:
+            raise UserError(f"This command takes no {_OVERRIDE}KEY settings.")
+        arguments.overrides = overrides
+        arguments.command(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UserError, OSError) as error:
+        print(f"flaxcls: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("flaxcls: interrupted. Repeat the command to go on.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    """show what would be read: rows, columns, labels, lengths, duplicates"""
+    summary = flaxcls.inspect(arguments.data, arguments.config, arguments.overrides)
+    (_print_json if arguments.json else _terminal().print_inspection)(summary)
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    """fine-tune a classifier; repeat the command to resume it"""
+    classifier = flaxcls.train(arguments.data, **_training_options(arguments))
+    _terminal().print_run(classifier.metrics)
+
+
+def _ablate(arguments: argparse.Namespace) -> None:
+    """train every combination of some settings under several seeds, and compare them"""
+    vary = {}
+    for flag in arguments.vary:
+        key, _, values = flag.partition("=")
+        if key in vary:
+            raise UserError(f"{key} is varied twice. Give all its values in one --vary.")
+        vary[key] = [value.strip() for value in values.split(",")]
+    options = _training_options(arguments)
+    results = flaxcls.ablate(arguments.data, vary=vary, seeds=arguments.seeds, **options)
+    _print_study(results, arguments.workdir)
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    """score a run on labelled data"""
+    scores = flaxcls.evaluate(arguments.run, arguments.data, arguments.split, arguments.overrides)
+    (_print_json if arguments.json else _terminal().print_evaluation)(scores)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    """label a file, or texts given here"""
+    data, texts, pairs = arguments.data, arguments.text, arguments.text_pair
+    if (data is None) == (texts is None):
+        raise UserError("Give either a DATA file or --text.")
+    if pairs and len(pairs) != len(texts or ()):
+        raise UserError("Give one --text-pair for each --text.")
+    if texts:
+        import pandas as pd
+
+        data = pd.DataFrame({"text": texts} | ({"text_pair": pairs} if pairs else {}))
+    output = arguments.output or sys.stdout
+    flaxcls.predict(arguments.run, data, output, arguments.probabilities, arguments.overrides)
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    """write a run as a PyTorch checkpoint for `transformers`"""
+    folder = flaxcls.export(arguments.run, arguments.folder)
+    print(f"Exported to {folder}. Its README.md shows how to load it.")
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    """run a small ablation on bundled data"""
+    _print_study(flaxcls.demo(arguments.workdir), arguments.workdir)
+
+
+def _options(arguments: argparse.Namespace) -> None:
+    """list every setting with its default"""
+    _terminal().print_options()
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="flaxcls", description=flaxcls.__doc__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(command: Callable[..., None], overrides: str = "") -> Callable[..., Any]:
+        epilog = f"--config.KEY=VALUE sets {overrides}; `flaxcls options` lists the keys."
+        subparser = commands.add_parser(
+            command.__name__.lstrip("_"),
+            help=command.__doc__,
+            description=command.__doc__,
+            epilog=epilog if overrides else None,
+        )
+        subparser.set_defaults(command=command, takes_overrides=bool(overrides))
+        return subparser.add_argument
+
+    inspect, train, ablate = (add(verb, "any setting") for verb in (_inspect, _train, _ablate))
+    evaluate, predict = (add(verb, "how DATA is read") for verb in (_evaluate, _predict))
+    export, demo, _ = add(_export), add(_demo), add(_options)
+
+    for option in (inspect, train, ablate):
+        option("data", metavar="DATA", nargs="?", help=_DATA)
+        option("--config", metavar="RECIPE", help="a shipped recipe's name, or a config file")
+    for option in (train, ablate):
+        option("--workdir", required=True, help="the folder to write")
+    for option in (evaluate, predict, export):
+        option("run", metavar="RUN", help=_RUN)
+    for option in (inspect, evaluate):
+        option("--json", action="store_true", help="print JSON")
+
+    ablate("--vary", action="append", default=[], metavar="KEY=A,B", help="first: the baseline")
+    ablate("--seeds", type=int, default=3, metavar="N", help="runs of each arm (default: 3)")
+    evaluate("data", metavar="DATA", help=_DATA)
+    evaluate("--split", choices=("train", "dev", "test"), help="of a folder (default: test or dev)")
+    predict("data", metavar="DATA", nargs="?", help="a file with a text column, or a text per line")
+    predict("--text", action="append", help="a text to label; may be repeated")
+    predict("--text-pair", action="append", help="the second text, for a pair model")
+    predict("--output", metavar="FILE", help=".csv, .tsv, .jsonl or .xlsx (default: CSV on stdout)")
+    predict("--probabilities", action="store_true", help="add every class's probability")
+    export("folder", metavar="DIR", help="a new or empty folder, or an earlier export")
+    demo("--workdir", default="flaxcls-demo", help="the folder to write (default: flaxcls-demo)")
+    return parser
+
+
+def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`, which argparse cannot describe."""
+    words, overrides, remaining = [], {}, iter(argv)
+    for word in remaining:
+        if not word.startswith(_OVERRIDE):
+            words.append(word)
+            continue
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise UserError(f"{word} needs a value, as in {word}=VALUE.")
+        overrides[key] = value
+    return words, overrides
+
+
+def _training_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("workdir", "config", "overrides")}
+
+
+def _print_study(results: dict[str, Any], workdir: str) -> None:
+    _terminal().print_ablation(results)
+    if best := results["best_on_dev"]:
+        run = shlex.quote(str(Path(workdir, best["run"])))
+        print(f"Best on dev: {best['name']}. To export it:\n  flaxcls export {run} exported")
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def _terminal() -> Any:
+    from flaxcls.report import terminal
+
+    return terminal

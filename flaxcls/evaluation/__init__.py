@@ -1,0 +1,1 @@
+"""Scores for predictions, and the linear model that a run is held against. No JAX."""

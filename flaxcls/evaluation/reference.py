@@ -1,0 +1,72 @@
+"""A linear model on TF-IDF features: what a fine-tuned encoder has to beat to be worth its cost."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+
+from flaxcls.data.corpus import Corpus, Split
+from flaxcls.evaluation.metrics import deciding_rows, deciding_scores, score
+
+# An SVM gives no probabilities, so it has no loss or AUC.
+REFERENCE_METRICS = ("accuracy", "macro_f1", "weighted_f1", "mcc")
+
+# Keep the fit to seconds, and its classes x features matrix to 400 MB.
+_MOST_ROWS = 100_000
+_MOST_COEFFICIENTS = 50_000_000
+# Words and marks; Chinese and Japanese have no spaces, so there each character is a term.
+_TERM = r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S"
+
+
+def score_reference(corpus: Corpus) -> dict[str, dict[str, Any]]:
+    """For dev and test, the scores on the rows that are not copies of training texts."""
+    held_out = {name: split for name, split in corpus.splits.items() if name != "train"}
+    if not held_out:
+        return {}
+    train = corpus.splits["train"]
+    rows = np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS]
+    documents = _documents(train)
+    model = make_pipeline(
+        TfidfVectorizer(
+            token_pattern=_TERM,
+            ngram_range=(1, 2),
+            sublinear_tf=True,
+            max_features=_MOST_COEFFICIENTS // len(corpus.labels),
+        ),
+        LinearSVC(random_state=0),
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model.fit([documents[row] for row in rows], train.targets[rows])
+
+    scores = {}
+    for name, split in held_out.items():
+        deciding = deciding_rows(split.seen_in_train)
+        decided = model.predict(_documents(split))[:, None] == np.arange(len(corpus.labels))
+        scores[name] = {
+            metric: score(metric, split.targets[deciding], decided[deciding])
+            for metric in REFERENCE_METRICS
+        }
+    return scores
+
+
+def describe_defeat(metrics: dict[str, Any]) -> str | None:
+    """A warning, if the linear model beats the run whose metrics.json this is."""
+    metric = metrics["training"]["metric"]
+    metric = metric if metric in REFERENCE_METRICS else "macro_f1"
+    for split, scores in metrics["tfidf"].items():
+        ours, theirs = deciding_scores(metrics[split])[metric], scores[metric]
+        if theirs > ours:
+            return (
+                f"A TF-IDF linear model beats this run on {split}: {metric} {theirs:.4f} against "
+                f"{ours:.4f}. Try a larger model, more epochs or another rate, or use that model."
+            )
+    return None
+
+
+def _documents(split: Split) -> list[str]:
+    if split.pairs is None:
+        return split.texts
+    return [f"{text} {pair}" for text, pair in zip(split.texts, split.pairs, strict=True)]

@@ -1,0 +1,52 @@
+"""Writes the weights, config, tokenizer and card of a stock `transformers` classifier."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from flaxcls.exporting.card import model_card
+from flaxcls.files import read_json, replacing, require_unused, write_json, write_text
+from flaxcls.models.families import read_architecture
+from flaxcls.models.weights import Weights, to_torch
+
+# Lists the files of an export, which a later export to the same folder may replace.
+_RECEIPT = "flaxcls_export.json"
+
+
+def write_export(
+    folder: Path,
+    manifest: dict[str, Any],
+    metrics: dict[str, Any],
+    weights: Weights,
+    tokenizer: Path,
+) -> None:
+    _clear(folder)
+    tokenizer_files = sorted(path.name for path in tokenizer.glob("[!.]*"))
+    files = ["config.json", "model.safetensors", "README.md", *tokenizer_files]
+    write_json(folder / _RECEIPT, {"files": files})
+
+    spec, labels = read_architecture(manifest["model_config"]), manifest["labels"]
+    with replacing(folder / "model.safetensors") as partial:
+        safetensors.numpy.save_file(to_torch(weights, spec), partial, metadata={"format": "pt"})
+        shutil.copymode(folder / _RECEIPT, partial)  # safetensors makes it private to its owner
+    for name in tokenizer_files:
+        shutil.copyfile(tokenizer / name, folder / name)
+    write_text(folder / "README.md", model_card(manifest, metrics))
+    config = manifest["model_config"] | {
+        "architectures": [spec.family.export_class],
+        "problem_type": "single_label_classification",
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: index for index, label in enumerate(labels)},
+        "dtype": "float32",
+    }
+    write_json(folder / "config.json", config)  # last, so that half an export does not load
+
+
+def _clear(folder: Path) -> None:
+    if not (folder / _RECEIPT).is_file():
+        require_unused(folder, "export")
+        return
+    for name in read_json(folder / _RECEIPT)["files"]:
+        (folder / Path(name).name).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The things a user asks for: inspect data, fine-tune, and use a trained run."""

@@ -1,0 +1,146 @@
+"""A trained run, ready to use. It needs neither the training files nor the Hub."""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import softmax
+
+from flaxcls.config.building import build_config, reading_options
+from flaxcls.data.columns import Columns
+from flaxcls.data.corpus import read_evaluation_split
+from flaxcls.data.tables import Source
+from flaxcls.data.texts import text_hashes
+from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
+from flaxcls.errors import UserError
+from flaxcls.exporting.pytorch import write_export
+from flaxcls.files import read_json
+from flaxcls.models.classifier import Network
+from flaxcls.models.families import read_architecture
+from flaxcls.models.weights import Weights
+from flaxcls.progress import log
+from flaxcls.report.data import describe_evaluation_data
+from flaxcls.stages.run_folder import RunFolder
+from flaxcls.training.inference import compute_logits
+from flaxcls.training.sharding import Devices
+
+
+class Classifier:
+    """The model in a run folder, with the run's `labels`, `config` and `metrics`."""
+
+    def __init__(self, run: str | os.PathLike[str]) -> None:
+        self.folder = RunFolder(run)
+        self._manifest = self.folder.read_manifest()
+        if not self.folder.metrics.exists():
+            raise UserError(f"{run} has not finished training. Repeat its command to resume it.")
+        self.path = self.folder.path
+        self.labels: tuple[str, ...] = tuple(self._manifest["labels"])
+        self.columns = Columns(**self._manifest["columns"])
+        self.config = build_config(read_json(self.folder.config))
+        self.metrics: dict[str, Any] = read_json(self.folder.metrics)
+        self._network = Network(
+            read_architecture(self._manifest["model_config"]),
+            len(self.labels),
+            self.config.model.precision,
+        )
+
+    def __repr__(self) -> str:
+        return f"Classifier({str(self.path)!r})"
+
+    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[str]:
+        """The label of each text. A pair model takes the second texts as `pairs`."""
+        return [self.labels[index] for index in self.logits(texts, pairs).argmax(axis=1)]
+
+    def predict_proba(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None
+    ) -> Float[np.ndarray, "texts classes"]:
+        """Each text's probabilities, in the order of `labels`."""
+        return softmax(self.logits(texts, pairs), axis=1)
+
+    def logits(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None
+    ) -> Float[np.ndarray, "texts classes"]:
+        if pairs is None and self.columns.text_pair is not None:
+            raise UserError("This model was trained on pairs, so each text needs its second text.")
+        if pairs is not None and self.columns.text_pair is None:
+            raise UserError("This model was trained on single texts, and cannot take pairs.")
+        texts, pairs = _strings(texts), None if pairs is None else _strings(pairs)
+        if pairs is not None and len(pairs) != len(texts):
+            raise UserError(f"There are {len(texts)} texts but {len(pairs)} second texts.")
+        return self._logits(self._tokenizer.encode(texts, pairs))
+
+    def evaluate(
+        self, data: Source, split: str | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Scores on labelled data: a file, a frame, or a folder's `split` (test, or else dev)."""
+        from flaxcls.evaluation.metrics import score_split  # predicting needs no scikit-learn
+
+        # Which rows count belongs to the task; how a file is laid out belongs to that file.
+        task = {f"data.{key}": self.config.data[key] for key in ("skip_labels", "label_separator")}
+        options = reading_options(task, overrides)
+        rows, source = read_evaluation_split(data, options, self.labels, self.columns, split)
+        tokens = self._tokenizer.encode(rows.texts, rows.pairs)
+        seen = np.isin(text_hashes(rows.texts, rows.pairs), np.load(self.folder.train_hashes))
+        truncated = int((tokens.uncut_lengths > tokens.lengths).sum())
+        log.info(describe_evaluation_data(source, truncated, int(seen.sum())))
+        return score_split(rows.targets, self._logits(tokens), self.labels, seen)
+
+    def export(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes a folder that `transformers.AutoModelForSequenceClassification` loads."""
+        destination = Path(folder).expanduser()
+        weights = self.folder.checkpoints.load_final()
+        write_export(destination, self._manifest, self.metrics, weights, self.folder.tokenizer)
+        return destination
+
+    def _logits(self, tokens: Tokens) -> Float[np.ndarray, "texts classes"]:
+        return compute_logits(self._network, self._weights, tokens, self._devices)
+
+    @functools.cached_property
+    def _devices(self) -> Devices:
+        return Devices()
+
+    @functools.cached_property
+    def _weights(self) -> Weights:
+        return self._devices.replicate(self.folder.checkpoints.load_final())
+
+    @functools.cached_property
+    def _tokenizer(self) -> Tokenizer:
+        definition = (self.folder.tokenizer / "tokenizer.json").read_text(encoding="utf-8")
+        return Tokenizer(definition, TokenSettings(**self._manifest["token_settings"]))
+
+
+def load(run: str | os.PathLike[str]) -> Classifier:
+    """The classifier in a run folder."""
+    return Classifier(run)
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    data: Source,
+    split: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Scores a run on labelled data; see `Classifier.evaluate`."""
+    return Classifier(run).evaluate(data, split, overrides)
+
+
+def export(run: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Path:
+    """Exports a run to PyTorch; see `Classifier.export`."""
+    return Classifier(run).export(folder)
+
+
+def _strings(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str) or (hasattr(texts, "keys") and not hasattr(texts, "dtype")):
+        raise UserError(
+            f"Pass a list of texts, not a {type(texts).__name__}. "
+            "flaxcls.predict takes files and frames."
+        )
+    texts = list(texts)
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise UserError(f"Text {index} is {text!r}, which is not a string.")
+    return texts

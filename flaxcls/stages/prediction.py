@@ -1,0 +1,107 @@
+"""Labels a file or a frame, a few thousand rows at a time and in their order."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import softmax
+
+from flaxcls.config.building import reading_options
+from flaxcls.data.columns import find_columns
+from flaxcls.data.tables import Source, open_table
+from flaxcls.data.texts import cell_text
+from flaxcls.errors import UserError
+from flaxcls.progress import progress_bar
+from flaxcls.report.writers import Rows, open_writer
+from flaxcls.stages.classifier import Classifier
+from flaxcls.stages.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_AT_ONCE = 4096
+
+
+def predict(
+    run: str | os.PathLike[str],
+    data: Source,
+    output: str | os.PathLike[str] | TextIO | None = None,
+    probabilities: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+) -> "pd.DataFrame | None":
+    """The columns of `data`, then `prediction`, `confidence` and, if asked, every probability.
+
+    Streams to `output`, a file (.csv, .tsv, .jsonl, .xlsx) or a text stream. Without one, returns
+    a frame.
+    """
+    classifier = Classifier(run)
+    options = reading_options(overrides)
+    table = open_table(data, options, dataclasses.astuple(classifier.columns))
+    found = find_columns(table, options, labelled=False, trained_on=classifier.columns)
+    inputs = [table.columns.index(name) for name in (found.text, found.text_pair) if name]
+    columns = prediction_columns(table.columns, classifier.labels, probabilities)
+
+    def chunks() -> Iterator[Rows]:
+        rows = (cells for _, cells in table.rows())
+        with progress_bar("Predicting", "row", delay=2) as bar:
+            while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+                texts = ([cell_text(row[index]) for row in chunk] for index in inputs)
+                logits = classifier.logits(*texts)
+                added = prediction_cells(logits, classifier.labels, probabilities)
+                yield [[*row, *cells] for row, cells in zip(chunk, added, strict=True)]
+                bar.update(len(chunk))
+
+    if output is None:
+        return _as_frame(data, columns, list(itertools.chain(*chunks())), len(table.columns))
+    if isinstance(output, str | os.PathLike):
+        _refuse_overwriting(Path(output).expanduser(), data, classifier.folder)
+    with open_writer(output, columns) as write:
+        for chunk in chunks():
+            write(chunk)
+    return None
+
+
+def prediction_columns(
+    given: Sequence[str], labels: Sequence[str], probabilities: bool
+) -> list[str]:
+    """`given`, then our columns, numbered where the user already has one of that name."""
+    columns = list(given)
+    taken = {name.casefold() for name in given}
+    for name in ("prediction", "confidence", *(f"p_{label}" for label in labels if probabilities)):
+        names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        columns.append(next(name for name in names if name.casefold() not in taken))
+        taken.add(columns[-1].casefold())
+    return columns
+
+
+def prediction_cells(
+    logits: Float[np.ndarray, "examples classes"], labels: Sequence[str], probabilities: bool
+) -> Rows:
+    shares = softmax(logits.astype(np.float64), axis=1).round(6).tolist()
+    return [
+        [labels[best], row[best], *(row if probabilities else ())]
+        for best, row in zip(logits.argmax(axis=1), shares, strict=True)
+    ]
+
+
+def _as_frame(data: Source, columns: list[str], rows: Rows, given: int) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(rows, columns=columns)
+    if isinstance(data, pd.DataFrame):  # keeps the user's index and types
+        return data.assign(**{name: frame[name].to_numpy() for name in columns[given:]})
+    return frame
+
+
+def _refuse_overwriting(output: Path, data: Source, run: RunFolder) -> None:
+    if not output.exists():
+        return
+    if isinstance(data, str | os.PathLike) and output.samefile(Path(data).expanduser()):
+        raise UserError(f"The output {output} is the input. Name another file.")
+    if output.samefile(run.step_log) or output.resolve().parent == run.predictions.resolve():
+        raise UserError(f"The output {output} is part of the run. Name another file.")

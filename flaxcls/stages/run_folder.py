@@ -1,0 +1,99 @@
+"""The files of a run. docs/runs.md describes each."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flaxcls.config.building import flatten
+from flaxcls.data.texts import text_hashes
+from flaxcls.errors import UserError
+from flaxcls.files import read_json, replacing, require_unused, write_json
+from flaxcls.stages.preparation import Job
+from flaxcls.training.checkpoints import Checkpoints
+
+FORMAT_VERSION = 1
+
+# The data's and the model's fingerprints stand for where they came from and how they were read.
+_DATA_KEYS_THAT_IDENTIFY = ("data.max_length", "data.truncation")
+_KEYS_THAT_DO_NOT = ("model.name", "train.checkpoint_every", "train.platform")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.manifest = self.path / "run.json"
+        self.config = self.path / "config.json"
+        self.metrics = self.path / "metrics.json"  # written last: the run is finished if it exists
+        self.step_log = self.path / "steps.jsonl"
+        self.tokenizer = self.path / "tokenizer"
+        self.predictions = self.path / "predictions"
+        self.train_hashes = self.path / "train_hashes.npy"
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.manifest.is_file():
+            raise UserError(f"{self.path} is not a flaxcls run: it has no {self.manifest.name}.")
+        manifest = read_json(self.manifest)
+        version = manifest.get("flaxcls_run_format") if isinstance(manifest, dict) else None
+        if version is None:
+            raise UserError(f"{self.path} is not a flaxcls run: its run.json is another tool's.")
+        if version > FORMAT_VERSION:
+            raise UserError(f"{self.path} was written by a newer flaxcls. Upgrade to open it.")
+        return manifest
+
+    def check_is_ours(self) -> None:
+        if self.manifest.exists():
+            self.read_manifest()
+        else:
+            require_unused(self.path, "run")
+
+    def check_free_for(self, job: Job) -> None:
+        """Refuses a run of any other job."""
+        if not self.manifest.exists():
+            return
+        before, now = self.read_manifest()["identity"], _identity(job)
+        changes = [
+            f"the {key} differs" if key in ("data", "model") else f"{key} was {old}, not {now[key]}"
+            for key, old in before.items()
+            if old != now[key]
+        ]
+        if changes:
+            raise UserError(
+                f"{self.path} holds another run: {'; '.join(changes)}. "
+                "Name a new work folder, or delete that one."
+            )
+
+    def start(self, job: Job) -> None:
+        """Writes what is known before training. The manifest comes first: it claims the folder."""
+        model_config = job.backbone.config.to_dict()
+        del model_config["_name_or_path"]
+        manifest = {
+            "flaxcls_run_format": FORMAT_VERSION,
+            "identity": _identity(job),
+            "labels": job.corpus.labels,
+            "columns": dataclasses.asdict(job.corpus.columns),
+            "token_settings": dataclasses.asdict(job.token_settings),
+            "base_model": job.backbone.public_name,
+            "model_config": model_config,
+            "data": job.summary,
+        }
+        write_json(self.manifest, manifest)
+        write_json(self.config, job.config.to_dict())
+        job.backbone.save_tokenizer(self.tokenizer, job.token_settings)
+        train = job.corpus.splits["train"]
+        with replacing(self.train_hashes) as partial:
+            np.save(partial, np.unique(text_hashes(train.texts, train.pairs)))
+
+
+def _identity(job: Job) -> dict[str, Any]:
+    """All that decides a run's result."""
+    settings = {
+        key: value
+        for key, value in flatten(job.config).items()
+        if key in _DATA_KEYS_THAT_IDENTIFY
+        or not (key.startswith("data.") or key in _KEYS_THAT_DO_NOT)
+    }
+    return {"data": job.corpus.fingerprint, "model": job.backbone.fingerprint, **settings}
