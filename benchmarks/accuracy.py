@@ -1,0 +1,36 @@
+"""Test accuracy of flaxcls and of Hugging Face Trainer with the same recipe and no dev set.
+
+python benchmarks/accuracy.py FOLDER --model=google/bert_uncased_L-2_H-128_A-2 --rate=3e-4
+"""
+
+import argparse
+
+import pandas as pd
+from contenders import Work, read_splits, run_alone
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="a folder with a train and a test file")
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--rate", type=float, required=True)
+    parser.add_argument("--epochs", type=float, default=3)
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+
+    splits = read_splits(arguments.data)
+    if "test" not in splits:
+        parser.error(f"{arguments.data} has no test split")
+    recipe = {"learning_rate": arguments.rate, "epochs": arguments.epochs}
+    runs = []
+    for seed in range(arguments.seeds):
+        work = Work(splits, arguments.model, arguments.batch_size, seed=seed, **recipe)
+        runs += [{"contender": name, **run_alone(name, work)} for name in ("flaxcls", "default")]
+    table = pd.DataFrame(runs).groupby("contender", sort=False)
+    summary = table.agg({"accuracy": ["mean", "std"], "seconds": "mean"})
+    print(summary.to_string(float_format="{:.4f}".format))
+
+
+if __name__ == "__main__":
+    main()

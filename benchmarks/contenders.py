@@ -1,0 +1,185 @@
+"""The same fine-tuning job for flaxcls and for Hugging Face Trainer, each in a fresh process."""
+
+import logging
+import math
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+import flaxcls
+from flaxcls.config.building import build_config
+from flaxcls.data.corpus import read_corpus
+
+WEIGHT_DECAY, WARMUP = 0.01, 0.1
+_TUNED = {"train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"}
+TRAINERS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "tuned": _TUNED,
+    "compiled": _TUNED | {"torch_compile": True},
+}
+_UNTIMED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Work:
+    """Dropout is the checkpoint's for both. `steps` times that many steps instead of finishing."""
+
+    splits: dict[str, pd.DataFrame]
+    model: str
+    batch_size: int
+    max_length: int = 512
+    precision: str = "float32"
+    learning_rate: float = 3e-5
+    epochs: float = 3
+    steps: int | None = None
+    seed: int = 0
+
+
+def read_splits(data: str) -> dict[str, pd.DataFrame]:
+    """Train and any supplied test split, with the columns text, label and perhaps text_pair."""
+    options = build_config({"data.dev_fraction": 0, "data.test_fraction": 0}).data
+    corpus = read_corpus(data, options)
+    return {
+        name: pd.DataFrame(
+            {"text": split.texts, "label": split.targets}
+            | ({"text_pair": split.pairs} if split.pairs else {})
+        )
+        for name, split in corpus.splits.items()
+        if name != "dev"
+    }
+
+
+def run_alone(contender: str, work: Work) -> dict[str, Any]:
+    """A fresh process, so that neither framework's threads or memory get in the other's way."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_run, contender, work).result()
+
+
+def _run(contender: str, work: Work) -> dict[str, Any]:
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        if contender == "flaxcls":
+            result = _run_flaxcls(work, folder)
+        else:
+            result = _run_trainer(work, folder, TRAINERS[contender])
+    return result | {"seconds": time.perf_counter() - started}
+
+
+def _run_flaxcls(work: Work, folder: str) -> dict[str, Any]:
+    logging.getLogger("flaxcls").setLevel(logging.ERROR)
+    steps_per_epoch = math.ceil(len(work.splits["train"]) / work.batch_size)
+    config = {
+        "seed": work.seed,
+        "data": {"max_length": work.max_length, "dev_fraction": 0, "test_fraction": 0},
+        "model": {"name": work.model, "precision": work.precision},
+        "optim.learning_rate": work.learning_rate,
+        "optim.weight_decay": WEIGHT_DECAY,
+        "optim.warmup": WARMUP,
+        "train.batch_size": work.batch_size,
+        "train.epochs": work.steps / steps_per_epoch if work.steps else work.epochs,
+    }
+    metrics = flaxcls.train(work.splits, workdir=folder, config=config).metrics
+    speed = metrics["speed"]
+    return {
+        "device": speed["devices"],
+        "tokens_per_second": speed["train_tokens_per_second"],
+        "token_fill": speed["token_fill"],
+        "compilations": speed["compilations"],
+        "accuracy": metrics.get("test", {}).get("accuracy"),
+    }
+
+
+def _run_trainer(work: Work, folder: str, tuning: dict[str, Any]) -> dict[str, Any]:
+    import datasets
+    import torch
+    import transformers
+
+    datasets.disable_progress_bars()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    transformers.set_seed(work.seed)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        work.model, num_labels=work.splits["train"].label.nunique()
+    )
+
+    def tokenize(rows: dict[str, list[str]]) -> Any:
+        texts = rows["text"], rows.get("text_pair")
+        return tokenizer(*texts, truncation=True, max_length=work.max_length)
+
+    splits = {
+        name: datasets.Dataset.from_pandas(frame).map(tokenize, batched=True)
+        for name, frame in work.splits.items()
+    }
+    on_gpu = torch.cuda.is_available()
+    arguments = transformers.TrainingArguments(
+        folder,
+        per_device_train_batch_size=work.batch_size // max(1, torch.cuda.device_count()),
+        learning_rate=work.learning_rate,
+        weight_decay=WEIGHT_DECAY,
+        warmup_steps=WARMUP,
+        num_train_epochs=1000 if work.steps else work.epochs,  # the stopwatch ends a timed run
+        bf16=work.precision == "bfloat16",
+        tf32=torch.cuda.is_bf16_supported(False) if on_gpu else None,  # as JAX does by default
+        use_cpu=not on_gpu,
+        seed=work.seed,
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        **tuning,
+    )
+    watch = _Stopwatch(work.steps)
+
+    class Timed(transformers.Trainer):
+        def training_step(self, model: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
+            loss = super().training_step(model, inputs, *rest, **options)
+            self.control.should_training_stop = watch.tick(inputs["attention_mask"])
+            return loss
+
+    trainer = Timed(model, arguments, train_dataset=splits["train"], processing_class=tokenizer)
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train()
+    result = {"device": str(arguments.device), **watch.speed(), "accuracy": None}
+    if "test" in splits:
+        outputs = trainer.predict(splits["test"])
+        result["accuracy"] = float((outputs.predictions.argmax(1) == outputs.label_ids).mean())
+    return result
+
+
+class _Stopwatch:
+    """Times consecutive steps. It restarts whenever PyTorch compiles, so none of that counts."""
+
+    def __init__(self, steps: int | None) -> None:
+        self._wanted = steps
+        self._taken = self._graphs = 0
+        self._masks: list[Any] = []
+        self._started = self._ended = 0.0
+
+    def tick(self, attention_mask: Any) -> bool:
+        """Call at the same point of every step. True when enough steps are timed."""
+        import torch._dynamo.utils
+
+        self._taken += 1
+        self._masks.append(attention_mask)
+        graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+        restart = self._taken <= _UNTIMED_STEPS or graphs != self._graphs
+        done = not restart and len(self._masks) == self._wanted
+        if (restart or done) and torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self._ended = time.perf_counter()
+        if restart:
+            self._masks, self._graphs, self._started = [], graphs, self._ended
+        return done
+
+    def speed(self) -> dict[str, float]:
+        tokens = sum(int(mask.sum()) for mask in self._masks)
+        return {
+            "tokens_per_second": tokens / (self._ended - self._started),
+            "token_fill": tokens / sum(mask.numel() for mask in self._masks),
+        }
