@@ -46,11 +46,13 @@ def find_columns(
 
     if not single and not (text and pair):
         text, pair = finder.named_pair(text, pair)
-    label = label or finder.by_name(clues.LABEL_NAMES, "label" if labelled else None)
+    seek_label = options.label is None
+    if seek_label:
+        label = label or finder.by_name(clues.LABEL_NAMES, "label" if labelled else None)
     if trained_on is not None and trained_on.text_pair and not (text and pair):
         text, pair = finder.pair_by_content(trained_on, text, pair)
     text = text or finder.by_name(clues.TEXT_NAMES, "text") or finder.text_by_content()
-    if label is None and (labelled or not table.has_header):
+    if seek_label and label is None and (labelled or not table.has_header):
         label = finder.label_by_content(required=labelled)
     return Columns(text, pair, label, group)
 
@@ -77,6 +79,8 @@ class _Finder:
                 return None
             problem = f"has no column {value!r}." + did_you_mean(value, columns)
             raise self._error(problem, role)
+        if not required and not self.table.has_header and matches[0] in self._texts():
+            return None  # the number belongs to a file with more columns
         if role == "group":  # rows may be grouped by a column that is also read, such as a premise
             if matches[0] in self.free and not clues.holds_words(self.cells[matches[0]]):
                 self.free.remove(matches[0])
@@ -90,7 +94,7 @@ class _Finder:
         if not trained_on.text.isdecimal():
             return self.table.has_header
         texts = {name for name in (trained_on.text, trained_on.text_pair) if name}
-        return texts <= set(self._prose()) and trained_on.label in set(self.free) - {*self._prose()}
+        return texts <= set(self._texts()) and trained_on.label in set(self.free) - {*self._texts()}
 
     def named(self, name: str | None) -> str | None:
         if name in self.free:
@@ -121,21 +125,19 @@ class _Finder:
         self, trained_on: Columns, text: str | None, pair: str | None
     ) -> tuple[str, str]:
         """Without a header, two columns of text are the pair, in the order they had in training."""
-        prose = self._prose()
-        if self.table.has_header or len(prose) != [text, pair].count(None):
+        texts = self._texts()
+        if self.table.has_header or len(texts) != [text, pair].count(None):
             problem = "must have two columns of text, because the model reads pairs."
             raise self._error(problem, "text", "text_pair")
         trained = [trained_on.text, trained_on.text_pair or ""]
         if all(map(str.isdecimal, trained)) and int(trained[0]) > int(trained[1]):
-            prose.reverse()
-        return text or self._take(prose[0]), pair or self._take(prose[-1])
+            texts.reverse()
+        return text or self._take(texts[0]), pair or self._take(texts[-1])
 
     def text_by_content(self) -> str:
-        candidates = self._prose() or self._possible()
-        if len(self.table.columns) == 1:
-            candidates = self.free
+        candidates = self._texts() or self._possible()
         if len(candidates) != 1:
-            roles = ("text", "text_pair") if len(self._prose()) > 1 else ("text",)
+            roles = ("text", "text_pair") if len(self._texts()) > 1 else ("text",)
             raise self._error("has no column that is obviously the text.", *roles)
         return self._take(candidates[0])
 
@@ -161,7 +163,9 @@ class _Finder:
         ids = self._called(clues.ID_NAMES, self.free)
         return [name for name in self.free if self.cells[name] and name not in ids]
 
-    def _prose(self) -> list[str]:
+    def _texts(self) -> list[str]:
+        if len(self.table.columns) == 1:
+            return self.free
         wordy = [name for name in self._possible() if clues.holds_words(self.cells[name])]
         # Class names can be phrases too, but they repeat and are short.
         varied = [
@@ -189,5 +193,8 @@ class _Finder:
             columns = listing(table.columns)
         else:
             columns = ", ".join(f"{name} ({self._example(name)})" for name in table.columns[:30])
-            flags += " If the first row names the columns, set --config.data.header=true."
+            flags += (
+                " If the columns are wrongly divided, set --config.data.separator=...; if the "
+                "first row names them, --config.data.header=true."
+            )
         return UserError(f"{table.name} {problem} Its columns are {columns}. Set {flags}")

@@ -12,10 +12,11 @@ from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns, find_columns
 from flaxcls.data.examples import Examples, labels_to_skip, read_examples
-from flaxcls.data.labels import check_classes, count_labels, fold_label, merge_notes, name_classes
+from flaxcls.data.labels import check_classes, count_labels, fold_label, name_classes
 from flaxcls.data.rows import listing, quote
-from flaxcls.data.sources import SPLITS, Collection, Source, choose_split, is_collection
+from flaxcls.data.sources import SPLITS, Source, SplitSet, choose_split, is_split_set
 from flaxcls.data.splits import carve, find_clusters
+from flaxcls.data.summaries import count_duplicates, label_notes, measure_lengths
 from flaxcls.data.tables import open_tables
 from flaxcls.errors import UserError, did_you_mean
 
@@ -82,10 +83,10 @@ def read_corpus(source: Source | None, options: ConfigDict) -> Corpus:
         "columns": asdict(columns),
         "sources": {name: examples.describe() for name, examples in sources.items()},
         "splits": split_summaries,
-        **_count_duplicates(sources["train"], classes["train"]),
+        **count_duplicates(sources["train"], classes["train"]),
         "multi_label_rows": multi_label_rows,
-        "characters": _measure_lengths(splits),
-        "notes": notes,
+        "characters": measure_lengths(sources.values()),
+        "notes": notes + label_notes(sources, labels),
     }
     return Corpus(splits, labels, columns, summary, multi_label_rows, _fingerprint(splits, labels))
 
@@ -97,24 +98,24 @@ def read_evaluation_split(
     trained_on: Columns,
     split: str | None = None,
 ) -> tuple[Split, dict[str, Any]]:
-    """Rows to score a model on, and an account of them. A collection gives test, or else dev."""
+    """Rows to score a model on, and an account of them. A folder gives test, or else dev."""
 
     def read(name: str, member: Source, labelled: bool = True) -> Examples:
         table = open_tables({name: member}, options, astuple(trained_on))[name]
         columns = find_columns(table, options, labelled=labelled, trained_on=trained_on)
         return read_examples(table, columns, options, labels)
 
-    if not is_collection(source):
+    if not is_split_set(source):
         if split is not None:
             raise UserError(f"A single file or frame has no {split} split to choose.")
         examples = read("", source)
     else:
-        collection = Collection(source)
-        if split is not None or "dev" not in collection:
-            examples = read(split or "test", collection[split or "test"])
+        split_set = SplitSet(source)
+        if split is not None or "dev" not in split_set:
+            examples = read(split or "test", split_set[split or "test"])
         else:
-            test = "test" in collection and read("test", collection["test"], labelled=False)
-            examples = test or read("dev", collection["dev"])
+            test = "test" in split_set and read("test", split_set["test"], labelled=False)
+            examples = test or read("dev", split_set["dev"])
     examples.require_rows()
     classes = examples.classes(labels, "the model's labels")
     for line, names in zip(examples.lines, examples.labels, strict=True):
@@ -132,16 +133,16 @@ def _find_sources(source: Source | None, options: ConfigDict, notes: list[str]) 
     if source is None:
         raise UserError("Name the data: a file, a folder or hf:owner/name, or --config.data.train.")
     given = {name: choose_split(options[name], name) for name in SPLITS[1:] if options[name]}
-    if not is_collection(source):
+    if not is_split_set(source):
         return {"train": source, **given}
-    collection = Collection(source)
-    wanted = [name for name in SPLITS if name == "train" or name in given or name in collection]
-    if len(wanted) < len(SPLITS) and collection.overlooked():
+    split_set = SplitSet(source)
+    wanted = [name for name in SPLITS if name == "train" or name in given or name in split_set]
+    if len(wanted) < len(SPLITS) and split_set.overlooked():
         notes.append(
-            f"Not read, because only train, dev and test name splits: "
-            f"{listing(collection.overlooked())}."
+            "Not read, because only train, dev and test name splits: "
+            f"{listing(split_set.overlooked())}."
         )
-    return {name: given[name] if name in given else collection[name] for name in wanted}
+    return {name: given[name] if name in given else split_set[name] for name in wanted}
 
 
 def _read_sources(
@@ -161,7 +162,10 @@ def _read_sources(
         found = find_columns(table, options, labelled=False, trained_on=columns)
         read[name] = read_examples(table, found, options, labels, train.label_separator)
         if not read[name]:
-            notes.append(f"Set aside, because it has no labelled rows: {table.name}.")
+            lack = "labelled rows" if found.label else f"column {columns.label!r}"
+            notes.append(
+                f"The supplied {name} split ({table.name}) is set aside: it has no {lack}."
+            )
     skipped = set().union(*(examples.skipped_labels for examples in read.values()))
     for label in labels_to_skip(options):
         if fold_label(label) not in skipped:
@@ -169,7 +173,6 @@ def _read_sources(
                 f"--config.data.skip_labels names {quote(label)}, but no row has that label."
                 f"{did_you_mean(label, labels)} Join several labels with |."
             )
-    notes += merge_notes(count_labels(chain(*(e.labels for e in read.values()))), labels)
     return {name: examples for name, examples in read.items() if examples}, columns, labels
 
 
@@ -213,28 +216,6 @@ def _select(
     texts = [examples.texts[row] for row in rows.tolist()]
     pairs = None if examples.pairs is None else [examples.pairs[row] for row in rows.tolist()]
     return Split(texts, pairs, targets[rows], examples.lines[rows], seen)
-
-
-def _count_duplicates(examples: Examples, classes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-    _, texts, copies = np.unique(examples.identities, return_inverse=True, return_counts=True)
-    first_labels: dict[int, set[int]] = {}
-    conflicting = set()
-    for row in np.flatnonzero(copies[texts] > 1).tolist():
-        text, labels = int(texts[row]), set(classes[row])
-        if first_labels.setdefault(text, labels) != labels:
-            conflicting.add(text)
-    return {"duplicates": len(texts) - len(copies), "conflicting_duplicates": len(conflicting)}
-
-
-def _measure_lengths(splits: Mapping[str, Split]) -> dict[str, int]:
-    lengths = np.concatenate(
-        [
-            np.sum([list(map(len, side)) for side in (split.texts, split.pairs) if side], axis=0)
-            for split in splits.values()
-        ]
-    )
-    median, p95, longest = np.percentile(lengths, [50, 95, 100]).round().astype(int).tolist()
-    return {"median": median, "p95": p95, "max": longest}
 
 
 def _fingerprint(splits: Mapping[str, Split], labels: Sequence[str]) -> str:

@@ -58,8 +58,8 @@ _USUAL_DIALECTS = (
     _Dialect("\t"),
     _Dialect("\t", quoted=False),
     _Dialect(";"),
-    _Dialect(","),
     _Dialect(",", spaced=True),
+    _Dialect(","),
     _Dialect("|"),
 )
 
@@ -82,22 +82,26 @@ class _Reading:
 
     def is_plausible(self) -> bool:
         """Whether this is a table, perhaps a broken one, rather than texts with commas in them."""
-        if self.width < 2:
+        if self.width < 2 or (self.dialect.spaced and not self._has_spaced_header()):
             return False
-        if self.header.recognised:
+        if self.header.known_names > 1:
+            return True
+        if self.header.known_names and self.usual_width in (0, len(self.header.cells)):
             return True
         if self.usual_width < 2 or len(self.regular) < 0.75 * len(self.body):
             return False
         if self.dialect.separator == "\t":
             return True
-        if self.dialect.spaced:
+        # English has a space after its commas. Chinese has not, so it needs further evidence.
+        like_prose = sum(cells[1].startswith(" ") for cells in self.regular) > len(self.regular) / 2
+        if like_prose:
             return False
         columns = transpose(self.regular)
-        if sum(cells[1].startswith(" ") for cells in self.regular) > len(self.regular) / 2:
-            # Prose has a space after its commas too, and often starts or ends alike.
-            return len(self.regular) >= 10 and any(map(_holds_codes, columns))
-        declared = self.header.number > 0 or self.file.suffix == ".csv"
-        return declared or any(map(_holds_codes, columns))
+        declared = self.file.suffix == ".csv" and self.dialect.separator == ","
+        if declared and any("".join(column).isascii() for column in columns):
+            return True
+        codes = [clues.holds_numbers(cells) or clues.holds_categories(cells) for cells in columns]
+        return self.header.number > 0 or (any(codes) and not all(codes))
 
     def rows(self) -> Iterator[Row]:
         # An empty last cell would hide a row that a stray separator has pushed to the right.
@@ -114,7 +118,7 @@ class _Reading:
 
     def table(self) -> Table:
         separator = self.dialect.separator
-        parts = ["TSV" if separator == "\t" else "CSV", self.file.encoding]
+        parts = ["TSV" if separator == "\t" else "CSV", self.file.encoding_name]
         parts += [f"separator {separator!r}"] * (separator not in ("\t", ","))
         parts += ["no quoting"] * (not self.dialect.quoted)
         return Table(
@@ -125,6 +129,11 @@ class _Reading:
             has_header=self.header.number > 0,
             settings=_SETTINGS,
         )
+
+    def _has_spaced_header(self) -> bool:
+        if self.header.known_names < 2:
+            return False
+        return ", " in next(islice(self.file.lines(), self.header.number - 1, None))
 
     def _ragged(self, cells: list[str]) -> str:
         separator = self.dialect.separator
@@ -141,7 +150,7 @@ def read_delimited(file: TextFile, separator: str | None, headers: HeaderFinder)
     if separator is None:
         readings = [_Reading(file, dialect, headers) for dialect in _USUAL_DIALECTS]
         readings = [reading for reading in readings if reading.is_plausible()]
-        readings = [reading for reading in readings if reading.header.recognised] or readings
+        readings = [reading for reading in readings if reading.header.known_names] or readings
     elif separator.lower() == "none":
         readings = []
     else:
@@ -166,8 +175,6 @@ def _rectangular(readings: list[_Reading]) -> _Reading:
     row_counts: dict[_Reading, int] = {}
     errors = []
     for reading in readings:
-        if reading.dialect.spaced and row_counts:
-            continue
         try:
             row_counts[reading] = sum(1 for _ in reading.rows())
         except _BrokenRowError as error:
@@ -194,7 +201,7 @@ def _one_column(file: TextFile, headers: HeaderFinder) -> Table:
             if header.number < number <= last:
                 yield number, cells or [""]
 
-    layout = f"one text per {'row' if dialect.quoted else 'line'}, {file.encoding}"
+    layout = f"one text per {'row' if dialect.quoted else 'line'}, {file.encoding_name}"
     return Table(
         file.name,
         header.columns(1),
@@ -209,7 +216,3 @@ def _named_width(header: Header, usual_width: int) -> int:
     """The header's width, without blank names at its end that have no cells beneath them."""
     last_name = max((number for number, cell in enumerate(header.cells, 1) if cell), default=0)
     return max(last_name, min(len(header.cells), usual_width))
-
-
-def _holds_codes(cells: list[str]) -> bool:
-    return clues.holds_numbers(cells) or clues.holds_categories(cells)

@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import xxhash
 from jaxtyping import Int, UInt64
 from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns
 from flaxcls.data.labels import find_separator, fold_label, split_cell
 from flaxcls.data.rows import Table, listing, quote
+from flaxcls.data.texts import cell_text, text_hashes
 from flaxcls.errors import UserError
 
 
@@ -36,13 +37,7 @@ class Examples:
 
     @cached_property
     def identities(self) -> UInt64[np.ndarray, " rows"]:
-        """A hash that is equal for copies of a text or pair, whatever their case and spacing."""
-        folded = ["".join(text.casefold().split()) for text in self.texts]
-        if self.pairs is not None:
-            pairs = ("".join(pair.casefold().split()) for pair in self.pairs)
-            folded = [f"{text} {pair}" for text, pair in zip(folded, pairs, strict=True)]
-        hashes = (xxhash.xxh3_64_intdigest(text.encode()) for text in folded)
-        return np.fromiter(hashes, np.uint64, len(self))
+        return text_hashes(self.texts, self.pairs)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -63,11 +58,10 @@ class Examples:
         """Each row's places in `labels`, matched by name. `owner` says whose labels they are."""
         places = {fold_label(label): place for place, label in enumerate(labels)}
         distinct = dict.fromkeys(self.labels)
-        unseen = {name: row for row in distinct for name in row if fold_label(name) not in places}
-        if unseen:
-            first = min(map(self.labels.index, list(unseen.values())[:20]))
-            name = next(name for name in self.labels[first] if name in unseen)
-            others = [other for other in unseen if other != name]
+        names = dict.fromkeys(chain.from_iterable(distinct))
+        if unseen := [name for name in names if fold_label(name) not in places]:
+            name, *others = unseen
+            first = next(row for row, names in enumerate(self.labels) if name in names)
             raise UserError(
                 f"{self.table.place(self.lines[first])}: the label {quote(name)} is not among "
                 f"{owner}: {listing(labels)}."
@@ -128,8 +122,8 @@ def _read_cells(table: Table, columns: Columns) -> tuple[list[int], list[list[st
     lines, texts, pairs, labels, groups = [], [], [], [], []
     skipped: Counter[str] = Counter()
     for line, cells in table.rows():
-        first = _clean(cells[text])
-        second = "" if pair is None else _clean(cells[pair])
+        first = cell_text(cells[text])
+        second = "" if pair is None else cell_text(cells[pair])
         label_cell = "" if label is None else cells[label]
         if not first and not second:
             skipped["no text"] += 1
@@ -142,7 +136,3 @@ def _read_cells(table: Table, columns: Columns) -> tuple[list[int], list[list[st
             labels.append(label_cell)
             groups.append("" if group is None else cells[group])
     return lines, [texts, pairs, labels, groups], skipped
-
-
-def _clean(cell: str) -> str:
-    return cell.strip().replace("\r\n", "\n")

@@ -16,7 +16,8 @@ import chardet
 from flaxcls.errors import UserError, did_you_mean
 
 _ENCODINGS = (
-    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5", "cp932", "cp1252",
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
+    "gb18030", "big5", "cp932", "cp1252",
 )  # fmt: skip
 
 
@@ -32,6 +33,11 @@ class File:
 @dataclass(frozen=True)
 class TextFile(File):
     encoding: str
+
+    @property
+    def encoding_name(self) -> str:
+        """ASCII is detected as its superset, which is not worth alarming anyone with."""
+        return "ascii" if self.encoding == "cp1252" and self.content.isascii() else self.encoding
 
     def lines(self) -> Iterator[str]:
         """Each line, ending in a line feed whatever the file ends it with."""
@@ -98,14 +104,15 @@ def decode(file: File, encoding: str | None) -> TextFile:
     )["encoding"]  # fmt: skip
     if detected is None:
         raise UserError(
-            f"{file.name} is not text, an .xlsx workbook or Parquet. If it is text, name its "
-            "encoding with --config.data.encoding=..."
+            f"{file.name} is not text in a known encoding, an .xlsx workbook or Parquet. If it "
+            "is text, name its encoding, as in --config.data.encoding=utf-8, to read it or to see "
+            "which line is damaged."
         )
     try:
         text = TextFile(file.name, file.suffix, file.content, codecs.lookup(detected).name)
-        deque(text.lines(), maxlen=0)
+        deque(map(str.encode, text.lines()), maxlen=0)
     except UnicodeError:
-        line = file.content.decode(detected, "replace").partition("\ufffd")[0].count("\n") + 1
+        line = _first_invalid_line(file.content, detected)
         raise UserError(
             f"{file.name}, line {line}: the bytes are not valid {detected}. Name the file's "
             "encoding with --config.data.encoding=..."
@@ -116,3 +123,11 @@ def decode(file: File, encoding: str | None) -> TextFile:
             "gb18030, big5, utf-16 and cp1252."
         ) from None
     return text
+
+
+def _first_invalid_line(content: bytes, encoding: str) -> int:
+    try:
+        content.decode(encoding)
+    except UnicodeError as error:
+        return content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+    return 1

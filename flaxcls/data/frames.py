@@ -4,12 +4,13 @@ import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
-from flaxcls.data.clues import fold_name
+from flaxcls.data import clues
 from flaxcls.data.files import File
 from flaxcls.data.headers import HeaderFinder
-from flaxcls.data.rows import SAMPLE_ROWS, Row, Table, cell_text, column_names, is_blank, listing
+from flaxcls.data.rows import SAMPLE_ROWS, Row, Table, as_cell, column_names, is_blank, listing
 from flaxcls.errors import UserError
 
 _BATCH_ROWS = 4096
@@ -21,14 +22,15 @@ def read_workbook(file: File, sheet: str | None, headers: HeaderFinder) -> Table
     with _parsing(file, "an .xlsx workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which are not read
         workbook = openpyxl.load_workbook(io.BytesIO(file.content), read_only=True, data_only=True)
-        title, grid = _choose_sheet(file, workbook.worksheets, sheet)
+        chosen = _choose_sheet(file, workbook.worksheets, sheet, headers)
+        grid = list(_sheet_rows(chosen))
     header = headers.find(grid[:SAMPLE_ROWS])
     body = [row for row in grid if row[0] > header.number]
     width = max(map(len, [header.cells, *(cells for _, cells in body)]))
     return Table(
         file.name,
         header.columns(width),
-        f"Excel, sheet {title!r}, {header.describe('row')}",
+        f"Excel, sheet {chosen.title!r}, {header.describe('row')}",
         lambda: ((number, cells + [""] * (width - len(cells))) for number, cells in body),
         has_header=header.number > 0,
         numbered_by="row",
@@ -65,7 +67,7 @@ def read_frame(frame: Any, name: str) -> Table:
     def rows() -> Iterator[Row]:
         records = zip(frame.itertuples(index=False, name=None), frame.isna().values, strict=False)
         for number, (values, gaps) in enumerate(records, 1):
-            yield number, ["" if gap else cell_text(v) for v, gap in zip(values, gaps, strict=True)]
+            yield number, ["" if gap else as_cell(v) for v, gap in zip(values, gaps, strict=True)]
 
     return Table(name, column_names(frame.columns), "pandas frame", rows, numbered_by="row")
 
@@ -80,26 +82,32 @@ def _parsing(file: File, kind: str) -> Iterator[None]:
         raise UserError(f"{file.name} is damaged or is not {kind}: {error}") from error
 
 
-def _choose_sheet(file: File, sheets: list[Any], wanted: str | None) -> tuple[str, list[Row]]:
+def _choose_sheet(file: File, sheets: list[Any], wanted: str | None, headers: HeaderFinder) -> Any:
     if wanted is not None:
-        named = [sheet for sheet in sheets if fold_name(sheet.title) == fold_name(wanted)]
+        named = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
         named += [sheet for number, sheet in enumerate(sheets, 1) if str(number) == wanted]
         if not named:
             raise UserError(
                 f"{file.name} has no sheet {wanted!r}. Set --config.data.sheet=... to one of "
                 f"{listing(sheet.title for sheet in sheets)}."
             )
-        chosen = next((sheet for sheet in named if sheet.title == wanted), named[0])
-        return chosen.title, list(_sheet_rows(chosen))
+        return named[0]
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    holding_data = [sheet for sheet in visible if any(_sheet_rows(sheet))]
-    if len(holding_data) > 1:
+    tops = {sheet: list(islice(_sheet_rows(sheet), 50)) for sheet in visible}
+    filled = [sheet for sheet, top in tops.items() if top]
+    # A single column without a header is a page of notes, if there is a table beside it.
+    candidates = [
+        sheet
+        for sheet in filled
+        if headers.find(tops[sheet]).known_names
+        or any(len(clues.filled(cells)) > 1 for _, cells in tops[sheet])
+    ] or filled
+    if len(candidates) > 1:
         raise UserError(
-            f"{file.name} has data on the sheets {listing(s.title for s in holding_data)}. Choose "
+            f"{file.name} has data on the sheets {listing(s.title for s in candidates)}. Choose "
             "one with --config.data.sheet=..."
         )
-    chosen = (holding_data or sheets)[0]
-    return chosen.title, list(_sheet_rows(chosen))
+    return (candidates or sheets)[0]
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
@@ -109,7 +117,7 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
     for number, row in enumerate(sheet.iter_rows(), 1):
         # An error such as #N/A is a formula's missing value.
         values = (None if cell.data_type == "e" else cell.value for cell in row)
-        cells = [cell_text(unescape(v) if isinstance(v, str) else v) for v in values]
+        cells = [as_cell(unescape(v) if isinstance(v, str) else v) for v in values]
         if not is_blank(cells):
             while not cells[-1].strip():
                 cells.pop()
@@ -132,7 +140,7 @@ def _columnar_table(
     def rows() -> Iterator[Row]:
         records = (record for batch in batches() for record in zip(*batch, strict=True))
         for number, record in enumerate(records, 1):
-            yield number, list(map(cell_text, map(_name_classes, record, class_names)))
+            yield number, list(map(as_cell, map(_name_classes, record, class_names)))
 
     return Table(name, column_names(columns), layout, rows, numbered_by="row")
 

@@ -18,7 +18,7 @@ class Header:
 
     number: int
     cells: list[str]
-    recognised: bool = False
+    known_names: int = 0
 
     def columns(self, width: int) -> list[str]:
         return column_names((self.cells + [""] * width)[:width])
@@ -43,21 +43,22 @@ class HeaderFinder:
             return NO_HEADER
         rows = [[cell.strip() for cell in cells] for _, cells in sample]
         top = rows[: _MOST_TITLES + 1]
-        # A title is one cell, or anything at all above a row that is plainly the header.
+        scores = [self._count_names(row, rows[index + 1 :]) for index, row in enumerate(top)]
         below_titles = next((i for i, row in enumerate(top) if len(clues.filled(row)) > 1), 0)
-        plain = [i for i, row in enumerate(top) if len(self._known(row)) > 1]
-        for index in dict.fromkeys([*plain[:1], below_titles, 0]):
-            first = rows[index]
-            beneath = transpose([row for row in rows[index + 1 :] if row != first])
-            columns = list(zip_longest(first, beneath[: len(first)], fillvalue=()))
-            # A class may well be called `question`, but then it comes again further down.
-            recognised = any(cell in self._known(first) and cell not in c for cell, c in columns)
-            if recognised or self.present or _stands_apart(first, beneath):
-                return Header(sample[index][0], first, recognised)
-        return NO_HEADER
+        # A title is one cell, or anything at all above a row that is plainly the header.
+        found = [index for index, score in enumerate(scores) if score > 1]
+        found += [index for index in (0, below_titles) if scores[index]]
+        if self.present or _stands_apart(rows[below_titles], rows[below_titles + 1 :]):
+            found.append(below_titles)
+        return Header(sample[found[0]][0], rows[found[0]], scores[found[0]]) if found else NO_HEADER
 
-    def _known(self, row: list[str]) -> set[str]:
-        return {cell for cell in row if clues.fold_name(cell) in self.names}
+    def _count_names(self, row: list[str], beneath: list[list[str]]) -> int:
+        known = [(i, cell) for i, cell in enumerate(row) if clues.fold_name(cell) in self.names]
+        # A class may well be called `question`, but then it comes again further down.
+        return sum(
+            not any(other[i : i + 1] == [cell] and other != row for other in beneath)
+            for i, cell in known
+        )
 
 
 def transpose(rows: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -67,7 +68,8 @@ def transpose(rows: Sequence[Sequence[str]]) -> list[list[str]]:
 
 def _stands_apart(first: list[str], beneath: list[list[str]]) -> bool:
     """Whether a row of unfamiliar words is unlike the rows beneath it."""
-    columns = [(cell, column) for cell, column in zip(first, beneath, strict=False) if cell]
+    data = transpose([row for row in beneath if row != first])
+    columns = [(cell, column) for cell, column in zip(first, data, strict=False) if cell]
     if len(columns) < 2:
         return False
     if first == [str(number) for number in range(len(first))]:  # what pandas calls unnamed columns
@@ -78,6 +80,6 @@ def _stands_apart(first: list[str], beneath: list[list[str]]) -> bool:
         return True
     if any(clues.holds_categories(column) for _, column in columns):
         return all(_NAME.fullmatch(cell) for cell, _ in columns)
-    return all(re.fullmatch(r"[a-z][a-z0-9_]*", cell) for cell, _ in columns) and any(
+    return all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", cell) for cell, _ in columns) and any(
         clues.holds_words(column) for _, column in columns
     )

@@ -1,6 +1,5 @@
 """Turns label cells into classes: which spellings are one class, its name and its place."""
 
-import ast
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -8,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 from flaxcls.data.clues import is_number
-from flaxcls.data.rows import cell_text, listing, quote
+from flaxcls.data.rows import listing
 from flaxcls.errors import UserError
 
 _Label = TypeVar("_Label", str, int)
@@ -16,18 +15,23 @@ _Label = TypeVar("_Label", str, int)
 MOST_CLASSES = 5000
 _SEPARATORS = "|,;，；、"
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0+")
+_INVISIBLE = re.compile("[\u200b\ufeff\x00]")
+# Lists as JSON, Python and NumPy print them: ["a", "b"], ['a', 'b'] and [ 4 27].
+_ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|(-?\d++(?:\.\d++)?)""")
+_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})(?:[\s,]++|(?=\])))*+\]")
 
 
 def spelling(cell: str) -> str:
     """A label as it is shown: without stray spaces, and with 1.0 as 1."""
-    label = " ".join(re.sub("[\u200b\ufeff]", "", cell).split())
+    label = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
     whole = _WHOLE_NUMBER.fullmatch(label)
     return whole[1] if whole else label
 
 
 def fold_label(cell: str) -> str:
     """What all the spellings of one class have in common."""
-    return spelling(unicodedata.normalize("NFKC", cell)).casefold()
+    label = spelling(unicodedata.normalize("NFKC", cell)).casefold()
+    return label.rstrip(".。") or label
 
 
 def find_separator(cells: Iterable[str], option: str | None, known: Iterable[str]) -> str | None:
@@ -35,10 +39,10 @@ def find_separator(cells: Iterable[str], option: str | None, known: Iterable[str
     if option is not None:
         return {"none": "", "space": " ", "tab": "\t"}.get(option.lower(), option)
     classes = set(map(fold_label, known))
-    others = {cell for cell in cells if fold_label(cell) not in classes}
+    keys = {cell: fold_label(cell) for cell in cells}
     for separator in _SEPARATORS:
-        joined = {cell for cell in others if separator in cell}
-        alone = classes | set(map(fold_label, others - joined))
+        joined = {cell for cell, key in keys.items() if separator in cell and key not in classes}
+        alone = classes.union(key for cell, key in keys.items() if cell not in joined)
         combinations = [set(map(fold_label, split_cell(cell, separator))) for cell in joined]
         obvious = [parts for parts in combinations if len(parts) > 1 and parts <= alone]
         if obvious and 2 * len(obvious) >= len(combinations):
@@ -47,33 +51,30 @@ def find_separator(cells: Iterable[str], option: str | None, known: Iterable[str
 
 
 def split_cell(cell: str, separator: str | None) -> list[str]:
-    """The labels in a cell. Unless `separator` is empty, a JSON or Python list holds several."""
+    """The labels in a cell. Unless `separator` is empty, a list in brackets holds several."""
     parts = cell.split(separator) if separator else [cell]
-    if separator != "" and re.fullmatch(r"""\[(['"\d].*)?\]""", cell.strip()):
-        try:
-            parts = [cell_text(item) for item in ast.literal_eval(cell.strip())]
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return [spelling(cell)]
+    if separator != "" and _LIST.fullmatch(cell.strip()):
+        parts = [re.sub(r"\\(.)", r"\1", "".join(item)) for item in _ITEM.findall(cell)]
     return [label for label in map(spelling, parts) if label]
+
+
+def count_labels(rows: Iterable[tuple[_Label, ...]]) -> Counter[_Label]:
+    """How many rows have each label."""
+    counts: Counter[_Label] = Counter()
+    for labels, count in Counter(rows).items():
+        counts.update(dict.fromkeys(labels, count))
+    return counts
 
 
 def name_classes(spellings: Mapping[str, int]) -> tuple[str, ...]:
     """Each class under its commonest spelling, in natural order: 2 before 10."""
-    classes = _spellings_by_class(spellings)
+    classes = defaultdict(list)
+    for name in spellings:
+        classes[fold_label(name)].append(name)
     return tuple(
         max(classes[key], key=lambda name: (spellings[name], name))
         for key in sorted(classes, key=_natural_order)
     )
-
-
-def merge_notes(spellings: Iterable[str], labels: Iterable[str]) -> list[str]:
-    classes = _spellings_by_class(spellings)
-    others = {label: sorted(set(classes[fold_label(label)]) - {label}) for label in labels}
-    return [
-        f"Rows labelled {listing(names)} count as {quote(label)}."
-        for label, names in others.items()
-        if names
-    ]
 
 
 def check_classes(labels: Collection[str], rows: int, where: str) -> None:
@@ -92,23 +93,8 @@ def check_classes(labels: Collection[str], rows: int, where: str) -> None:
         )
 
 
-def _spellings_by_class(spellings: Iterable[str]) -> dict[str, list[str]]:
-    classes = defaultdict(list)
-    for name in spellings:
-        classes[fold_label(name)].append(name)
-    return classes
-
-
 def _natural_order(key: str) -> tuple[bool, list[str | float], str]:
     if is_number(key):
         return False, [float(key)], key
     parts = re.split(r"(\d+)", key)
     return True, [float(part) if i % 2 else part for i, part in enumerate(parts)], key
-
-
-def count_labels(rows: Iterable[tuple[_Label, ...]]) -> Counter[_Label]:
-    """How many rows have each label."""
-    counts: Counter[_Label] = Counter()
-    for labels, count in Counter(rows).items():
-        counts.update(dict.fromkeys(labels, count))
-    return counts

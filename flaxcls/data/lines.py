@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from flaxcls.data.files import TextFile
-from flaxcls.data.rows import Row, Table, cell_text, quote
+from flaxcls.data.rows import Row, Table, as_cell, quote
 from flaxcls.errors import UserError
 
 _TAG = re.compile(r"(?<!\S)__label__([^\s,]+),?\s*")
@@ -22,10 +22,10 @@ def read_fasttext(file: TextFile) -> Table:
     def rows() -> Iterator[Row]:
         for number, line in file.filled_lines():
             tags = _TAG.findall(line)
-            label = tags[0] if len(tags) == 1 else cell_text(tags or None)
+            label = tags[0] if len(tags) == 1 else as_cell(tags or None)
             yield number, [label, _TAG.sub("", line).strip()]
 
-    layout = f"fastText, {file.encoding}"
+    layout = f"fastText, {file.encoding_name}"
     return Table(file.name, ["label", "text"], layout, rows, settings=("encoding",))
 
 
@@ -51,7 +51,7 @@ def read_pattern(file: TextFile, pattern: str, has_header: bool | None) -> Table
     return Table(
         file.name,
         list(expression.groupindex),
-        f"lines matching a pattern, {file.encoding}",
+        f"lines matching a pattern, {file.encoding_name}",
         rows,
         settings=("encoding", "pattern", "header"),
     )

@@ -6,18 +6,16 @@ from itertools import islice
 from typing import Any
 
 from flaxcls.data.files import TextFile
-from flaxcls.data.rows import Row, Table, cell_text, column_names, listing, quote
+from flaxcls.data.rows import Row, Table, as_cell, column_names, listing
 from flaxcls.errors import UserError
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".json", *_LINES_SUFFIXES)
 # Numbers stay as they were written, so that a long id or a code such as 1.10 is not rounded.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
-_DEEPEST = 20
 
 
-def is_json(file: TextFile) -> bool:
-    if file.suffix in (".json", *_LINES_SUFFIXES):
-        return True
+def looks_like_json(file: TextFile) -> bool:
     start = "".join("".join(line[:50].split()) for _, line in islice(file.filled_lines(), 3))
     return start.startswith(('{"', '[{"'))
 
@@ -38,7 +36,7 @@ def _has_one_record_per_line(file: TextFile) -> bool:
     first = [line.strip() for _, line in islice(file.filled_lines(), 2)]
     if len(first) < 2 or first[0].startswith("["):
         return False
-    return file.suffix in _LINES_SUFFIXES or first[1].startswith("{")
+    return file.suffix in _LINES_SUFFIXES or first[0].endswith("}")
 
 
 def _parse(file: TextFile, text: str, first_line: int) -> Any:
@@ -79,37 +77,37 @@ def _find_records(file: TextFile, document: Any) -> list[Any]:
 def _table(
     file: TextFile, records: Callable[[], Iterator[tuple[int, Any]]], kind: str, numbered_by: str
 ) -> Table:
-    def flat_records() -> Iterator[tuple[int, dict[str, Any]]]:
+    def flat_records() -> Iterator[tuple[int, dict[str, str]]]:
         for number, record in records():
-            if isinstance(record, str):
-                record = {"text": record}
-            if not isinstance(record, dict):
-                raise UserError(
-                    f"{file.name}, {numbered_by} {number}: a record must be an object such as "
-                    f'{{"text": "...", "label": "..."}}, not {quote(json.dumps(record))}.'
-                )
-            yield number, dict(_flatten(record))
+            place = f"{file.name}, {numbered_by} {number}"
+            if not isinstance(record, dict | str):
+                raise UserError(f'{place}: a record must be an object, as in {{"text": "..."}}.')
+            try:
+                fields = dict(_flatten(record if isinstance(record, dict) else {"text": record}))
+            except RecursionError:
+                raise UserError(f"{place}: the record is nested too deeply.") from None
+            yield number, fields
 
-    keys = list({key: None for _, record in flat_records() for key in record})
+    keys = list({key: None for _, fields in flat_records() for key in fields})
 
     def rows() -> Iterator[Row]:
-        for number, record in flat_records():
-            yield number, [cell_text(record.get(key)) for key in keys]
+        for number, fields in flat_records():
+            yield number, [fields.get(key, "") for key in keys]
 
     return Table(
         file.name,
         column_names(keys),
-        f"{kind}, {file.encoding}",
+        f"{kind}, {file.encoding_name}",
         rows,
         numbered_by=numbered_by,
         settings=("encoding",),
     )
 
 
-def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The fields of nested objects, under dotted names."""
+def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A record's cells, with those of nested objects under dotted names."""
     for key, value in record.items():
-        if isinstance(value, dict) and depth < _DEEPEST:
-            yield from _flatten(value, f"{prefix}{key}.", depth + 1)
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value
+            yield prefix + key, as_cell(value)

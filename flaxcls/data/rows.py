@@ -1,6 +1,7 @@
 """The one shape that every format is read into: named columns and numbered rows of strings."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -31,16 +32,16 @@ class Table:
         return f"{self.name}, {self.numbered_by} {number}"
 
 
-def cell_text(value: Any) -> str:
+def as_cell(value: Any) -> str:
     """A typed value as a cell: a missing one is empty, and a list or an object is JSON."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if value is None or value != value:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    elif isinstance(value, list | tuple | dict):
-        value = json.dumps(value, ensure_ascii=False, default=cell_text, skipkeys=True)
+    elif isinstance(value, (list, tuple, dict)):
+        value = json.dumps(value, ensure_ascii=False, default=as_cell, skipkeys=True)
     # Half of an emoji, left by cutting a text short, cannot be tokenised or written out.
     return _SURROGATE.sub("\ufffd", str(value))
 
@@ -49,7 +50,7 @@ def column_names(header: Iterable[Any]) -> list[str]:
     """Unique names: a blank one becomes its number, and a repeated one `name (2)`."""
     names: dict[str, None] = {}
     for number, cell in enumerate(header, 1):
-        name = spelling = cell_text(cell).strip() or str(number)
+        name = spelling = as_cell(cell).strip() or str(number)
         copy = 1
         while name in names:
             copy += 1

@@ -31,7 +31,7 @@ _SPLIT_SYNONYMS = {"validation": "dev", "valid": "dev", "val": "dev"}
 _HUB_NAME = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)(?::(.+))?")
 
 
-class Collection:
+class SplitSet:
     """The members of a folder, Hub data set or mapping, under the split that each is named for."""
 
     def __init__(self, source: Any) -> None:
@@ -84,15 +84,15 @@ def split_name(name: str) -> str:
     return _SPLIT_SYNONYMS.get(name.lower(), name.lower())
 
 
-def is_collection(source: Source) -> bool:
+def is_split_set(source: Source) -> bool:
     if isinstance(source, Mapping) or _is_hub_name(source):
         return True
     return isinstance(source, str | os.PathLike) and local_path(source).is_dir()
 
 
 def choose_split(source: Source, split: str) -> Source:
-    """A file or frame as it is, or the named split of a collection."""
-    return Collection(source)[split] if is_collection(source) else source
+    """A file or frame as it is, or the named split of a set of them."""
+    return SplitSet(source)[split] if is_split_set(source) else source
 
 
 def _is_hub_name(source: Source) -> bool:

@@ -10,9 +10,9 @@ from flaxcls.data.delimited import read_delimited
 from flaxcls.data.files import File, decode, local_path, read_file
 from flaxcls.data.headers import HeaderFinder
 from flaxcls.data.lines import is_fasttext, read_fasttext, read_pattern
-from flaxcls.data.records import is_json, read_json
+from flaxcls.data.records import JSON_SUFFIXES, looks_like_json, read_json
 from flaxcls.data.rows import Table
-from flaxcls.data.sources import Dataset, Frame, Source, is_collection
+from flaxcls.data.sources import Dataset, Frame, Source, is_split_set
 from flaxcls.errors import UserError
 
 __all__ = ["Source", "Table", "open_table", "open_tables"]
@@ -55,7 +55,7 @@ def _header_finder(options: ConfigDict, expected: Collection[str]) -> HeaderFind
 
 
 def _open(source: Source, split: str, options: ConfigDict, headers: HeaderFinder) -> Table:
-    if is_collection(source):
+    if is_split_set(source):
         what = source if isinstance(source, str | os.PathLike) else f"A {type(source).__name__}"
         raise UserError(f"{what} is a folder or a set of splits. Name one file or frame instead.")
     if isinstance(source, str | os.PathLike):
@@ -88,7 +88,7 @@ def _open_file(file: File, options: ConfigDict, headers: HeaderFinder) -> Table:
     text = decode(file, options.encoding)
     if options.pattern is not None:
         return read_pattern(text, options.pattern, options.header)
-    if is_json(text):
+    if file.suffix in JSON_SUFFIXES or (options.separator is None and looks_like_json(text)):
         return read_json(text)
     if options.separator is None and is_fasttext(text):
         return read_fasttext(text)
