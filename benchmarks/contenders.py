@@ -1,5 +1,6 @@
 """The same fine-tuning job for flaxcls and for Hugging Face Trainer, each in a fresh process."""
 
+import contextlib
 import logging
 import math
 import multiprocessing
@@ -14,6 +15,7 @@ import pandas as pd
 import flaxcls
 from flaxcls.config.building import build_config
 from flaxcls.data.corpus import read_corpus
+from flaxcls.training.cpu import keeping_freed_memory
 
 WEIGHT_DECAY, WARMUP = 0.01, 0.1
 _TUNED = {"train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"}
@@ -144,7 +146,9 @@ def _run_trainer(work: Work, folder: str, tuning: dict[str, Any]) -> dict[str, A
 
     trainer = Timed(model, arguments, train_dataset=splits["train"], processing_class=tokenizer)
     trainer.remove_callback(transformers.PrinterCallback)
-    trainer.train()
+    # Tuned Trainer gets the allocator setting that flaxcls gives itself.
+    with keeping_freed_memory() if tuning and not on_gpu else contextlib.nullcontext():
+        trainer.train()
     result = {"device": str(arguments.device), **watch.speed(), "accuracy": None}
     if "test" in splits:
         outputs = trainer.predict(splits["test"])

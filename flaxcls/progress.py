@@ -9,7 +9,16 @@ from tqdm import tqdm
 
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+        if sys.stderr.isatty():
+            tqdm.write(self.format(record), file=sys.stderr)
+        else:
+            print(self.format(record), file=sys.stderr)
+
+
+class _Lines:
+    def write(self, bar: str) -> None:
+        if bar.strip():
+            print(bar.strip(), file=sys.stderr)
 
 
 log = logging.getLogger("flaxcls")
@@ -20,12 +29,13 @@ if log.level == logging.NOTSET:
 
 
 def progress_bar(description: str, unit: str, **options: Any) -> tqdm:
+    if not sys.stderr.isatty():  # a log file gets a line every half minute
+        options |= {"mininterval": 30, "maxinterval": 30, "delay": 30, "file": _Lines()}
     return tqdm(
         desc=description,
         unit=unit,
         leave=False,
         dynamic_ncols=True,
-        mininterval=0.2 if sys.stderr.isatty() else 30,  # a log file needs few updates
         disable=not log.isEnabledFor(logging.INFO),
         **options,
     )

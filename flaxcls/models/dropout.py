@@ -30,6 +30,8 @@ class Dropout:
         words = jax.random.bits(
             jax.random.fold_in(self._key, self._sites), (*leading, math.ceil(last / 4))
         )
+        # Or XLA draws each word again for each of its bytes, and all again in the backward pass.
+        words = jax.lax.optimization_barrier(words)
         noise = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*leading, -1)[..., :last]
         threshold = jnp.clip(jnp.round(rate * 256), 1, 255)
         scale = (256 / (256 - threshold)).astype(values.dtype)

@@ -1,6 +1,5 @@
 """The BERT encoder (Devlin et al. 2019, arXiv 1810.04805) over one shard of packed rows."""
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -11,11 +10,19 @@ from jaxtyping import Array, Bool, Float
 
 from flaxcls.data.batches import Packed
 from flaxcls.models.attention import Attention
+from flaxcls.models.dense import Dense
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.families import Architecture
 
+
+def _gelu(values: Array) -> Array:
+    # jax.nn.gelu goes through erfc, which costs more and keeps more for the backward pass.
+    exact = values.astype(jnp.float32)
+    return (0.5 * exact * (1 + jax.lax.erf(exact * 2**-0.5))).astype(values.dtype)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu": _gelu,
     "gelu_new": jax.nn.gelu,
     "gelu_pytorch_tanh": jax.nn.gelu,
     "relu": jax.nn.relu,
@@ -39,7 +46,7 @@ class Embeddings(nnx.Module):
         self.types = nnx.Embed(spec.type_count, width, rngs=rngs) if spec.type_count else None
         self.norm = _norm(width, spec, dtype, rngs)
         self.projection = (
-            nnx.Linear(width, spec.width, dtype=dtype, rngs=rngs) if width != spec.width else None
+            Dense(width, spec.width, dtype=dtype, rngs=rngs) if width != spec.width else None
         )
 
     def __call__(self, inputs: Packed, dropout: Dropout) -> Float[Array, "tokens hidden"]:
@@ -57,8 +64,8 @@ class Layer(nnx.Module):
         self.drops_attention_output = spec.family.drops_attention_output
         self.attention = Attention(spec.width, spec.heads, dtype, rngs)
         self.attention_norm = _norm(spec.width, spec, dtype, rngs)
-        self.expand = nnx.Linear(spec.width, spec.inner_width, dtype=dtype, rngs=rngs)
-        self.contract = nnx.Linear(spec.inner_width, spec.width, dtype=dtype, rngs=rngs)
+        self.expand = Dense(spec.width, spec.inner_width, dtype=dtype, rngs=rngs)
+        self.contract = Dense(spec.inner_width, spec.width, dtype=dtype, rngs=rngs)
         self.output_norm = _norm(spec.width, spec, dtype, rngs)
 
     def __call__(

@@ -9,7 +9,7 @@ from flaxcls.errors import UserError
 
 @dataclass(frozen=True)
 class Family:
-    """One `transformers` model type. Names map our modules to theirs, the encoder's below `prefix`."""
+    """One `transformers` model type. Names map our modules to theirs, below `prefix`."""
 
     prefix: str
     export_class: str

@@ -1,7 +1,5 @@
 """Runs a network over many examples."""
 
-import functools
-
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -18,7 +16,6 @@ _CPU_TOKENS = 1024
 _ACCELERATOR_TOKENS = 8192
 
 
-@functools.partial(jax.jit, static_argnames="network")
 def predict_step(
     network: Network, weights: Weights, inputs: Packed
 ) -> Float[Array, "shards slots classes"]:
@@ -31,10 +28,11 @@ def compute_logits(
     """One row for each example, in the order given."""
     weights = devices.replicate(weights)
     budget = _CPU_TOKENS if devices.platform == "cpu" else _ACCELERATOR_TOKENS
+    step = devices.jit(predict_step, static_argnames="network")
     launched = []
     for placement in plan_prediction(tokens.lengths, devices.count, budget):
         inputs, examples = pack(tokens, placement)
-        launched.append((examples[0], predict_step(network, weights, devices.split(inputs))))
+        launched.append((examples[0], step(network, weights, devices.split(inputs))))
         if len(launched) > 2:  # bounds the batches that wait on the device
             launched[-3][1].block_until_ready()
     logits = np.empty((len(tokens), network.classes), np.float32)

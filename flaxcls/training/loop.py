@@ -72,7 +72,8 @@ def fit(task: Task, devices: Devices, checkpoints: Checkpoints, step_log: Path) 
     """Trains to the end, from the latest checkpoint if there is one."""
     loop = _Loop(task, devices, checkpoints)
     try:
-        return loop.run(step_log)
+        with devices.training():
+            return loop.run(step_log)
     except DivergedError as error:
         kept = f" The checkpoint of step {loop.saved_step} is intact." if loop.saved_step else ""
         raise DivergedError(

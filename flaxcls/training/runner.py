@@ -80,7 +80,8 @@ class StepRunner:
         if shapes not in self._programs:
             jax.block_until_ready(self.state)
             self.work.seconds += self._lap()
-            lowered = train_step.lower(*self._statics, self._constants, self.state, batch)
+            step = self._devices.jit(train_step, static_argnums=(0, 1), donate_argnames="state")
+            lowered = step.lower(*self._statics, self._constants, self.state, batch)
             self._programs[shapes] = lowered.compile()
             self.work.compilations += 1
             self.work.compile_seconds += self._lap()

@@ -1,18 +1,22 @@
 """Where arrays live: the state is replicated, and a batch is split along its shard axis."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from flaxcls.errors import UserError
+from flaxcls.training import cpu
 
 Tree = TypeVar("Tree")
 
 
 class Devices:
     def __init__(self, devices: Sequence[jax.Device] | None = None) -> None:
+        cpu.run_on_calling_thread()
         devices = devices or jax.local_devices()
         self.count = len(devices)
         self.platform: str = devices[0].platform
@@ -29,6 +33,14 @@ class Devices:
     def split(self, batch: Tree) -> Tree:
         return jax.device_put(batch, self._by_shard)
 
+    def jit(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
+        """`jax.jit`, tuned for these devices. Equal calls share their compiled programs."""
+        return _jit(function, self.platform, **options)
+
+    def training(self) -> contextlib.AbstractContextManager[None]:
+        """The context in which to take many steps."""
+        return cpu.keeping_freed_memory() if self.platform == "cpu" else contextlib.nullcontext()
+
     def require(self, platform: str | None) -> None:
         """JAX falls back to the CPU when an accelerator is busy or its plugin is missing."""
         if platform not in (None, self.platform):
@@ -36,3 +48,9 @@ class Devices:
                 f"train.platform is {platform}, but JAX found only {self}. Check that JAX is "
                 f"installed for the {platform.upper()} and that no other process holds it."
             )
+
+
+@functools.cache
+def _jit(function: Callable[..., Any], platform: str, **options: Any) -> jax.stages.Wrapped:
+    compiler_options = cpu.compiler_options() if platform == "cpu" else None
+    return jax.jit(function, compiler_options=compiler_options, **options)

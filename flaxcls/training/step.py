@@ -52,7 +52,6 @@ def initial_state(optimizer: Optimizer, numbers: Hyperparameters, weights: Weigh
     return TrainState(step, weights, optimizer.build(numbers, step).init(weights))
 
 
-@functools.partial(jax.jit, static_argnames=("objective", "optimizer"), donate_argnames="state")
 def train_step(
     objective: Objective,
     optimizer: Optimizer,

@@ -1,0 +1,53 @@
+"""Settings that make XLA's CPU backend faster, and change no result beyond rounding."""
+
+import contextlib
+import ctypes
+import functools
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+_COMPILER_OPTIONS = {
+    # Otherwise the kernel library also takes elementwise work, which XLA's own loops do faster.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+# From <malloc.h>, with the values at which glibc's own adjustment of them ends.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_USUAL_MALLOC = {_M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_MMAP_MAX: 65536}
+
+
+@functools.cache
+def compiler_options() -> dict[str, Any]:
+    """Those that this version of XLA knows."""
+    known = {}
+    for name, value in _COMPILER_OPTIONS.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0).lower().compile({name: value})
+            known[name] = value
+    return known
+
+
+def run_on_calling_thread() -> None:
+    """Only the main thread's heap can keep a large block. Takes effect if JAX has not started."""
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+@contextlib.contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Stops glibc from returning each step's workspace to the kernel, to be faulted in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        for parameter, value in _USUAL_MALLOC.items():
+            libc.mallopt(parameter, value)
+        libc.malloc_trim(0)
