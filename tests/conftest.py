@@ -1,0 +1,56 @@
+import functools
+import itertools
+import os
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+from miniatures import save_model, toy_frame
+
+import flaxcls
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a family's tiny model."""
+    return functools.cache(lambda family: save_model(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
+def toy_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("toy") / "toy.csv"
+    toy_frame(200).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def recipe(checkpoint):
+    return {
+        "model.name": str(checkpoint("bert")),
+        "optim.learning_rate": 3e-3,
+        "train.epochs": 3,
+        "train.batch_size": 16,
+    }
+
+
+@pytest.fixture(scope="session")
+def train(recipe, toy_file, tmp_path_factory):
+    """Trains the recipe, with some changes, in a new folder."""
+    root, numbers = tmp_path_factory.mktemp("runs"), itertools.count()
+
+    def train(changes=None, data=toy_file, workdir=None):
+        workdir = workdir or root / str(next(numbers))
+        return flaxcls.train(data, workdir=workdir, config=recipe, overrides=changes)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def run(train):
+    """A run that has learnt the toy data. Tests leave it as it is."""
+    return train({"train.epochs": 12})

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flaxcls.data.batches import pack, training_batch
+from flaxcls.data.packing import plan_prediction
+from flaxcls.data.planning import Planner
+from flaxcls.data.tokens import Tokens
+
+LENGTHS = st.lists(st.integers(2, 40) | st.integers(2, 512), min_size=1, max_size=120).map(np.array)
+
+
+def numbered_tokens(lengths):
+    ids = np.arange(1, lengths.sum() + 1)
+    return Tokens(ids, ids % 2, np.cumsum(lengths) - lengths, lengths, lengths)
+
+
+def unpack(tokens, placement):
+    """The examples of a batch, each checked to lie whole in one row."""
+    packed, examples = pack(tokens, placement)
+    for micro_batch, shard, slot in np.argwhere(examples >= 0):
+        group, example = (micro_batch, shard), examples[micro_batch, shard, slot]
+        own, length = packed.segment_ids[group] == slot, tokens.lengths[example]
+        expected = tokens.ids[tokens.offsets[example] :][:length]
+        assert np.array_equal(packed.token_ids[group][own], expected)
+        assert np.array_equal(packed.type_ids[group][own], expected % 2)
+        assert np.array_equal(packed.positions[group][own], np.arange(length))
+        assert own.any(axis=1).sum() == 1
+        assert packed.starts[group][slot] == own.argmax()
+    return examples[examples >= 0].tolist()
+
+
+@settings(max_examples=60)
+@given(LENGTHS, st.integers(1, 40), st.integers(1, 3), st.integers(1, 4), st.integers(0, 99))
+def test_an_epoch_holds_every_example_once(lengths, batch_size, micro_batches, shards, seed):
+    planner, tokens = Planner(lengths, batch_size, micro_batches, shards), numbered_tokens(lengths)
+    placements = list(planner.steps(seed, 0, planner.steps_per_epoch))
+    batches = [unpack(tokens, placement) for placement in placements]
+    assert sorted(example for batch in batches for example in batch) == list(range(len(lengths)))
+    assert max(map(len, batches)) <= batch_size
+    assert len({placement.shape for placement in placements}) <= 3
+    assert training_batch(tokens, lengths, placements[-1]).weights.sum() == pytest.approx(1)
+
+
+@settings(max_examples=60)
+@given(LENGTHS, st.integers(1, 4))
+def test_prediction_holds_every_example_once(lengths, shards):
+    tokens = numbered_tokens(lengths)
+    batches = [unpack(tokens, placement) for placement in plan_prediction(lengths, shards, 256)]
+    assert sorted(example for batch in batches for example in batch) == list(range(len(lengths)))
+
+
+def sentences(count=6000):
+    return np.random.default_rng(0).gamma(4, 6, count).astype(int).clip(3, 70)
+
+
+def test_the_plan_follows_seed_and_step_alone():
+    def plan(seed, start, stop):
+        planner = Planner(sentences(160), 16)
+        return [placement.examples.tolist() for placement in planner.steps(seed, start, stop)]
+
+    assert plan(1, 14, 25) == plan(1, 0, 25)[14:]
+    assert plan(1, 0, 10) != plan(1, 10, 20)
+    assert plan(1, 0, 10) != plan(2, 0, 10)
+
+
+@pytest.mark.parametrize(("long_texts", "least_fill"), [(0, 0.88), (30, 0.85)])
+def test_batches_are_nearly_full_even_with_a_few_long_texts(long_texts, least_fill):
+    lengths = sentences()
+    lengths[:long_texts] = 512
+    planner = Planner(lengths, 32)
+    shapes = [placement.shape for placement in planner.steps(5, 0, planner.steps_per_epoch)]
+    assert lengths.sum() / sum(shape.tokens for shape in shapes) > least_fill
+    assert sum(shape.width >= 512 for shape in shapes) == long_texts

@@ -1,0 +1,111 @@
+"""Tiny random checkpoints of every family, and model-written toy data that they can learn."""
+
+import string
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import tokenizers
+import torch
+import transformers
+
+from flaxcls.data.batches import Placement, Shape, pack
+from flaxcls.data.packing import assign_rows
+
+FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "electra")
+TOPICS = {
+    "food": ["rice", "soup", "bread", "tea", "米", "汤"],
+    "sport": ["ball", "goal", "race", "team", "球", "跑"],
+    "travel": ["train", "hotel", "map", "visa", "车", "船"],
+}
+FILLERS = ["the", "a", "was", "is", "very", "our", "new", "old", "and", "then", "的", "了"]
+WORDS = [*FILLERS, *(word for words in TOPICS.values() for word in words)]
+NO_DROPOUT = {"model.dropout": 0, "model.attention_dropout": 0}
+NO_SPLITS = {"data.dev_fraction": 0, "data.test_fraction": 0}
+
+
+def toy_frame(rows, seed=0, longest=14):
+    """Distinct texts of filler words, each with two words of its topic."""
+    rng, found = np.random.default_rng(seed), {}
+    while len(found) < rows:
+        label = list(TOPICS)[len(found) % len(TOPICS)]
+        words = [*rng.choice(FILLERS, rng.integers(1, longest)), *rng.choice(TOPICS[label], 2)]
+        found[" ".join(rng.permutation(words))] = label
+    return pd.DataFrame({"text": list(found), "label": list(found.values())})
+
+
+def save_model(family, folder, architecture=transformers.AutoModel, **changes):
+    tokenizer = _tokenizer(family)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 48}
+    sizes |= {"embedding_size": 16} if family == "electra" else {}
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer) + 3,
+        max_position_embeddings=66,
+        pad_token_id=tokenizer.pad_token_id,
+        **(sizes | {"initializer_range": 0.1} | changes),
+    )
+    torch.manual_seed(0)
+    model = architecture.from_config(config)
+    with torch.no_grad():  # or a swapped bias or norm would go unseen
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def _tokenizer(family):
+    specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    if family == "roberta":
+        pieces = [*specials, *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
+        return transformers.RobertaTokenizer(vocab=_numbered(pieces), merges=[])
+    if family == "xlm-roberta":
+        pieces = [*specials, "▁", *(f"▁{word}" for word in WORDS), *string.ascii_letters]
+        return transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *letters, "[", "]"]
+    kind = (
+        transformers.DistilBertTokenizer if family == "distilbert" else transformers.BertTokenizer
+    )
+    return kind(vocab=_numbered(pieces))
+
+
+def _numbered(pieces):
+    return {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
+
+
+def pack_all(tokens, width):
+    """Every example in one shard, and the example in each slot."""
+    rows = assign_rows(tokens.lengths, width)
+    shape = Shape(1, 1, rows.max() + 1, width, len(tokens))
+    packed, examples = pack(tokens, Placement(np.arange(len(tokens)), rows, shape))
+    return type(packed)(*(array[0, 0] for array in packed)), examples[0, 0]
+
+
+def command(*words, settings=None):
+    overrides = [f"--config.{key}={value}" for key, value in (settings or {}).items()]
+    return [sys.executable, "-m", "flaxcls", *map(str, words), *overrides]
+
+
+def run_command(*words, settings=None, **options):
+    done = subprocess.run(
+        command(*words, settings=settings), capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def weights_of(classifier):
+    return classifier.folder.checkpoints.load_final()
+
+
+def assert_same_weights(ours, theirs, tolerance=0.0):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        # A key's bias has a gradient of exactly 0, and Adam magnifies its rounding errors.
+        if not (tolerance and name.endswith("key.bias")):
+            np.testing.assert_allclose(ours[name], theirs[name], 0, tolerance, err_msg=name)
