@@ -2,7 +2,7 @@ import pytest
 
 import flaxcls
 from flaxcls import UserError
-from flaxcls.config.building import build_config, flatten, shipped_recipes
+from flaxcls.config.building import build_config, flatten, shipped_configs
 from flaxcls.config.options import OPTIONS
 
 
@@ -59,6 +59,6 @@ def test_the_defaults_hold_every_option_and_take_no_other():
         flaxcls.default_config().train.epoch = 1
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.parametrize("name", shipped_configs("recipe"))
 def test_a_shipped_recipe_is_valid_and_changes_something(name):
     assert flatten(build_config(name)) != flatten(build_config())

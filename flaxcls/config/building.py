@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict, config_dict
 
-from flaxcls.config.options import OPTIONS, READING_KEYS
+from flaxcls.config.options import OPTIONS, POSITIVE_METRICS, READING_KEYS, TASK_KEYS
 from flaxcls.config.values import find_option, parse_value
 from flaxcls.errors import UserError, did_you_mean
 
 ConfigSource: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] | None
 
 # A wheel holds the recipes inside the package; a checkout holds them beside it.
-_RECIPE_FOLDERS = [folder / "configs" for folder in Path(__file__).parents[1:3]]
+_CONFIG_FOLDERS = [folder / "configs" for folder in Path(__file__).parents[1:3]]
+_SUBFOLDERS = {"recipe": ".", "study": "studies"}
 
 
 def default_config() -> ConfigDict:
@@ -28,29 +29,53 @@ def default_config() -> ConfigDict:
             config[section] = ConfigDict()
         value = config_dict.placeholder(option.type) if option.default is None else option.default
         (config[section] if section else config)[name] = value
-    return config.lock()
+    config.tests = ConfigDict(type_safe=False)
+    config.lock()
+    config.tests.unlock()
+    return config
 
 
 def build_config(*sources: ConfigSource) -> ConfigDict:
     """The defaults overlaid with each source in turn: a recipe, a config or a mapping of keys."""
     config = default_config()
     for source in sources:
-        settings = _read_recipe(source) if isinstance(source, str | os.PathLike) else source
-        for key, value in flatten(settings or {}).items():
-            config.update_from_flattened_dict({key: parse_value(key, value)})
+        for key, value in parse_settings(read_config_file(source, "recipe")).items():
+            *sections, name = key.split(".")
+            section = config
+            for part in sections:
+                if part not in section:
+                    section[part] = ConfigDict()
+                section = section[part]
+            section[name] = value
     _check_combinations(config)
     return config
 
 
-def reading_options(*sources: Mapping[str, Any] | None) -> ConfigDict:
-    """The `data` section, from settings that only say how to read a file."""
-    for key in (key for source in sources for key in flatten(source or {})):
+def parse_settings(settings: ConfigDict | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Checked values under their full dotted keys."""
+    given = flatten(settings or {})
+    return {find_option(key).key: parse_value(key, value) for key, value in given.items()}
+
+
+def reading_options(layout: Mapping[str, Any] | None, task: ConfigDict | None = None) -> ConfigDict:
+    """The `data` section for a further file: its own `layout`, and the classes of `task`."""
+    for key in flatten(layout or {}):
         if find_option(key).key not in READING_KEYS:
             raise UserError(
                 f"{key} is settled by the trained run. "
                 f"Only these can be set here: {', '.join(READING_KEYS)}."
             )
-    return build_config(*sources).data
+    return build_config(task and {key: task[key] for key in TASK_KEYS}, layout).data
+
+
+def named_test_sets(config: ConfigDict) -> dict[str, ConfigDict]:
+    """For each of `config.tests`, a `data` section whose `test` is that file."""
+    sections = {}
+    for name, given in config.tests.items():
+        layout = {key: value for key, value in given.items() if key != "data"}
+        sections[name] = reading_options({"data": layout}, config)
+        sections[name].test = given.data
+    return sections
 
 
 def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -66,31 +91,51 @@ def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return dict(walk(settings, ""))
 
 
-def shipped_recipes() -> dict[str, Path]:
-    folder = next(folder for folder in _RECIPE_FOLDERS if folder.is_dir())
+def shipped_configs(kind: str) -> dict[str, Path]:
+    """The files that ship, of the kind "recipe" or "study", by name."""
+    folder = next(folder for folder in _CONFIG_FOLDERS if folder.is_dir()) / _SUBFOLDERS[kind]
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
-def _read_recipe(recipe: str | os.PathLike[str]) -> ConfigDict | Mapping[str, Any]:
-    path = Path(recipe)
+def read_config_file(source: ConfigSource, kind: str) -> ConfigDict | Mapping[str, Any]:
+    """What a file, given by path or by shipped name, holds. Any other source is already read."""
+    if not isinstance(source, str | os.PathLike):
+        return source or {}
+    path = Path(source).expanduser()
     if not path.is_file():
-        shipped = shipped_recipes()
-        name = str(recipe).removesuffix(".py")
+        shipped, name = shipped_configs(kind), str(source).removesuffix(".py")
         if name not in shipped:
             raise UserError(
-                f"The recipe {recipe} is neither a file nor one of {', '.join(shipped)}."
+                f"The {kind} {source} is neither a file nor one of {', '.join(shipped)}."
                 + did_you_mean(name, shipped)
             )
         path = shipped[name]
     try:
         if path.suffix == ".json":
-            return flatten(json.loads(path.read_bytes()))
-        return flatten(runpy.run_path(str(path))["get_config"]())
+            return dict(json.loads(path.read_bytes()).items())
+        return dict(runpy.run_path(str(path))["get_config"]().items())
     except Exception as error:
         raise UserError(
-            f"The recipe {path} must be a run's config.json, or a Python file whose get_config() "
+            f"The {kind} {path} must be a JSON object, or a Python file whose get_config() "
             f"returns a config. Reading it raised {type(error).__name__}: {error}"
         ) from error
+
+
+def recipe_source(config: ConfigDict, docstring: str) -> str:
+    """A Python file that `build_config` reads back as `config`."""
+    defaults = flatten(default_config())
+    lines = [
+        f"    config.{key} = {value!r}\n"
+        for key, value in flatten(config).items()
+        if key in defaults and value != defaults[key]
+    ]
+    lines += [
+        f"    config.tests[{name!r}] = {own.to_dict()!r}\n" for name, own in config.tests.items()
+    ]
+    return (
+        f'"""{docstring}"""\n\nimport flaxcls\n\n\ndef get_config():\n'
+        f"    config = flaxcls.default_config()\n{''.join(lines)}    return config\n"
+    )
 
 
 def _check_combinations(config: ConfigDict) -> None:
@@ -103,3 +148,8 @@ def _check_combinations(config: ConfigDict) -> None:
         )
     if config.model.freeze == "encoder" and config.optim.layer_decay != 1:
         raise UserError("optim.layer_decay has no layers to act on when model.freeze is encoder.")
+    if config.train.metric in POSITIVE_METRICS and config.data.positive is None:
+        raise UserError(f"train.metric is {config.train.metric}, so set data.positive to a label.")
+    for name, given in config.tests.items():
+        if not given.get("data"):
+            raise UserError(f"The test set {name} has no file. Set --config.tests.{name}=FILE.")

@@ -27,15 +27,20 @@ class Option:
 POSITIVE = Rule(lambda value: value > 0, "above 0")
 NOT_NEGATIVE = Rule(lambda value: value >= 0, "0 or more")
 FRACTION = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
-DECAY = Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")
+SHARE = Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")
 SEED = Rule(lambda value: 0 <= value < 2**31, f"from 0 to {2**31 - 1}")
 LENGTH = Rule(lambda value: value >= 8, "8 or more")
+LABEL_MAP = Rule(
+    lambda value: all(all(map(str.strip, pair.rpartition("="))) for pair in value.split("|")),
+    "OLD=NEW pairs joined by |",
+)
 FREEZE = Rule(
     lambda value: value in ("none", "embeddings", "encoder") or value.isdecimal(),
     "none, embeddings, encoder or a number of layers",
 )
 
-METRICS = ("macro_f1", "accuracy", "weighted_f1", "mcc", "auc", "loss")
+POSITIVE_METRICS = ("positive_f1", "positive_precision", "positive_recall")
+METRICS = ("macro_f1", "accuracy", "weighted_f1", "mcc", "auc", "loss", *POSITIVE_METRICS)
 
 # fmt: off
 _OPTIONS = (
@@ -59,11 +64,16 @@ _OPTIONS = (
     Option("data.label_separator", str, None,
            "What stands between the labels of one row; `none` if nothing does. Unset: detected."),
     Option("data.skip_labels", str, None, "Labels whose rows are left out, joined by `|`."),
+    Option("data.label_map", str, None,
+           "Labels to rename or merge, as in `car=vehicle|bus=vehicle`.", LABEL_MAP),
+    Option("data.positive", str, None, "A label to tell from all the others, which become one."),
+    Option("data.train_fraction", float, 1.0,
+           "The share of train that is trained on. A smaller share lies within a larger.", SHARE),
     Option("data.dev_fraction", float, 0.1,
            "The share of train carved off when no dev set is supplied.", FRACTION),
     Option("data.test_fraction", float, 0.1,
            "The share of train carved off when no test set is supplied.", FRACTION),
-    Option("data.split_seed", int, 0, "Seeds the carving of splits, and nothing else.", SEED),
+    Option("data.split_seed", int, 0, "Seeds the choice of rows, and nothing else.", SEED),
     Option("data.max_length", int, None,
            "Tokens kept of one example. Unset: 512, or the model's limit if lower.", LENGTH),
     Option("data.truncation", str, "head", "Which part of a longer text is kept.",
@@ -87,7 +97,7 @@ _OPTIONS = (
     Option("optim.head_learning_rate", float, None,
            "The peak rate of the head. Unset: the same as `optim.learning_rate`.", POSITIVE),
     Option("optim.layer_decay", float, 1.0,
-           "Each layer trains at this multiple of the rate of the one above.", DECAY),
+           "Each layer trains at this multiple of the rate of the one above.", SHARE),
     Option("optim.schedule", str, "linear", "How the rate falls after the warm-up.",
            choices=("linear", "cosine", "constant")),
     Option("optim.warmup", float, 0.1, "The share of steps over which the rate rises.", FRACTION),
@@ -106,8 +116,9 @@ _OPTIONS = (
     Option("train.ema", float, 0.0,
            "The decay of a moving average of the weights, which is then what is scored and kept; "
            "0 for off.", FRACTION),
-    Option("train.metric", str, "macro_f1", "The dev metric that picks the weights to keep.",
-           choices=METRICS),
+    Option("train.metric", str, None,
+           "The dev metric that picks the weights to keep, and that a study compares. Unset: "
+           "`macro_f1`, or `positive_f1` with `data.positive`.", choices=METRICS),
     Option("train.patience", int, 0,
            "Stop after this many evaluations without a better dev metric; 0 for never.",
            NOT_NEGATIVE),
@@ -126,6 +137,17 @@ READING_KEYS = tuple(
     f"data.{name}"
     for name in (
         *("text", "text_pair", "label", "encoding", "separator", "header", "sheet", "pattern"),
-        *("label_separator", "skip_labels"),
+        *("label_separator", "skip_labels", "label_map"),
     )
+)
+# Which rows and classes count belongs to the task; how a file is laid out belongs to that file.
+TASK_KEYS = ("data.label_separator", "data.skip_labels", "data.label_map", "data.positive")
+
+TEST_SET = Option(
+    "tests.NAME",
+    str,
+    None,
+    "A further labelled file to score, under a name of your choice. `tests.NAME.KEY` says how to "
+    "read it, as `data.KEY` would: "
+    f"{', '.join(key.removeprefix('data.') for key in READING_KEYS)}.",
 )

@@ -3,13 +3,17 @@
 import math
 import numbers
 import os
+import re
+from dataclasses import replace
 from typing import Any
 
-from flaxcls.config.options import OPTIONS, Option
+from flaxcls.config.options import OPTIONS, READING_KEYS, TEST_SET, Option
 from flaxcls.errors import UserError, did_you_mean
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+# The other entries of metrics.json.
+_TAKEN_NAMES = ("train", "dev", "test", "tfidf", "speed", "training")
 _SYNONYMS = {
     "model.freeze": {"true": "encoder", "all": "encoder", "false": "none", "0": "none"},
     "data.truncation": {"head+tail": "head_tail"},
@@ -20,6 +24,8 @@ _SYNONYMS = {
 def find_option(key: str) -> Option:
     if key in OPTIONS:
         return OPTIONS[key]
+    if key.startswith("tests."):
+        return _test_set_option(key)
     name = key.rpartition(".")[2]
     # A name under the wrong section, or a name's initials, as in optim.lr.
     meant = [full for full in OPTIONS if name in _short_forms(full)]
@@ -36,7 +42,7 @@ def parse_value(key: str, given: Any) -> Any:
         value = _convert(option.type, given)
     except (ValueError, TypeError, KeyError, OverflowError):
         raise UserError(f"{key} must be {_TYPE_WORDS[option.type]}, not {given!r}.") from None
-    if option.type is str and (option.choices or option.rule):
+    if option.choices or key in _SYNONYMS:
         value = _SYNONYMS.get(key, {}).get(value.lower(), value.lower())
     if option.choices and value not in option.choices:
         raise UserError(
@@ -46,6 +52,21 @@ def parse_value(key: str, given: Any) -> Any:
     if option.rule and not option.rule.holds(value):
         raise UserError(f"{key} must be {option.rule.wording}, not {given!r}.")
     return value
+
+
+def _test_set_option(key: str) -> Option:
+    """`tests.NAME` is short for `tests.NAME.data`."""
+    name, _, setting = key.removeprefix("tests.").partition(".")
+    if not re.fullmatch(r"[^\W_][\w-]{0,39}", name) or name.lower() in _TAKEN_NAMES:
+        raise UserError(
+            f"{name!r} cannot name a test set. Use up to 40 letters, digits, _ and -, and none of "
+            f"{', '.join(_TAKEN_NAMES)}."
+        )
+    if setting in ("", "data"):
+        return replace(TEST_SET, key=f"tests.{name}.data")
+    if f"data.{setting}" not in READING_KEYS:
+        raise UserError(f"There is no setting {key}. {TEST_SET.key}: {TEST_SET.meaning}")
+    return replace(OPTIONS[f"data.{setting}"], key=key)
 
 
 def _short_forms(key: str) -> tuple[str, str]:

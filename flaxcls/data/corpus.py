@@ -1,7 +1,9 @@
 """A labelled data set, read and divided into train, dev and test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -11,14 +13,14 @@ from jaxtyping import Bool, Int, Int32
 from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns, find_columns
-from flaxcls.data.examples import Examples, labels_to_skip, read_examples
-from flaxcls.data.labels import check_classes, count_labels, fold_label, name_classes
-from flaxcls.data.rows import listing, quote
+from flaxcls.data.examples import Examples, check_named_labels, read_examples
+from flaxcls.data.labels import Relabelling, check_classes, count_labels, name_classes
+from flaxcls.data.rows import listing
 from flaxcls.data.sources import SPLITS, Source, SplitSet, choose_split, is_split_set
-from flaxcls.data.splits import carve, find_clusters
+from flaxcls.data.splits import carve, find_clusters, take_share
 from flaxcls.data.summaries import count_duplicates, label_notes, measure_lengths
 from flaxcls.data.tables import open_tables
-from flaxcls.errors import UserError, did_you_mean
+from flaxcls.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,17 @@ class Split:
     targets: Int32[np.ndarray, " rows"]
     lines: Int[np.ndarray, " rows"]
     seen_in_train: Bool[np.ndarray, " rows"]
+    clusters: Int[np.ndarray, " rows"]  # equal for copies of a text and for rows of one group
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @cached_property
+    def text_fingerprint(self) -> str:
+        digest = xxhash.xxh3_128(f"{len(self)} {self.pairs is None}".encode())
+        for text in chain(self.texts, self.pairs or ()):
+            digest.update(text.encode() + b"\xff")  # a byte that UTF-8 never uses
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -44,21 +54,49 @@ class Corpus:
     columns: Columns
     summary: dict[str, Any]
     multi_label_rows: int
-    fingerprint: str
+    has_positive: bool  # the second of two labels
+
+    @property
+    def held_out(self) -> dict[str, Split]:
+        return {name: split for name, split in self.splits.items() if name != "train"}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = xxhash.xxh3_128(repr(self.labels).encode())
+        for name, split in self.splits.items():
+            digest.update(f"{name} {split.text_fingerprint}".encode())
+            digest.update(split.targets.astype("<i4").tobytes())
+        return digest.hexdigest()
 
 
-def read_corpus(source: Source | None, options: ConfigDict) -> Corpus:
-    """Reads `source`, or `data.train`, and carves whichever of dev and test it lacks."""
+def read_corpus(
+    source: Source | None, options: ConfigDict, tests: Mapping[str, ConfigDict] | None = None
+) -> Corpus:
+    """Reads `source`, or `data.train`, and carves whichever of dev and test it lacks.
+
+    `tests` are further sets to score, each the `test` of its own options.
+    """
     notes: list[str] = []
     sources, columns, labels = _read_sources(_find_sources(source, options, notes), options, notes)
+    tests = tests or {}
+    for name, own in tests.items():
+        with _naming_the_options_of(name):
+            sources[name] = _read_for_scoring(own.test, own, labels, columns)
+            check_named_labels(own, [sources[name]], inherited=options)
+    check_named_labels(options, sources.values())
     classes = {name: read.classes(labels, "the labels of train") for name, read in sources.items()}
     targets = {name: _first_classes(rows) for name, rows in classes.items()}
     carved = _carve_missing(sources, targets["train"], options, notes)
-    in_train = sources["train"].identities[carved["train"]]
+    identities, rows = sources["train"].identities, carved["train"]
+    if (share := options.train_fraction) < 1:
+        kept = take_share(targets["train"][rows], identities[rows], share, options.split_seed)
+        notes.append(f"data.train_fraction keeps {len(kept):,} of {len(rows):,} training rows.")
+        carved["train"] = rows[kept]
+    in_train = identities[carved["train"]]
 
     splits = {}
     split_summaries: dict[str, dict[str, Any]] = {}
-    for name in SPLITS:
+    for name in (*SPLITS, *tests):
         origin = "train" if name in carved else name
         if origin not in sources:
             continue
@@ -88,7 +126,7 @@ def read_corpus(source: Source | None, options: ConfigDict) -> Corpus:
         "characters": measure_lengths(sources.values()),
         "notes": notes + label_notes(sources, labels),
     }
-    return Corpus(splits, labels, columns, summary, multi_label_rows, _fingerprint(splits, labels))
+    return Corpus(splits, labels, columns, summary, multi_label_rows, bool(options.positive))
 
 
 def read_evaluation_split(
@@ -99,7 +137,19 @@ def read_evaluation_split(
     split: str | None = None,
 ) -> tuple[Split, dict[str, Any]]:
     """Rows to score a model on, and an account of them. A folder gives test, or else dev."""
+    examples = _read_for_scoring(source, options, labels, trained_on, split)
+    targets = _first_classes(examples.classes(labels, "the model's labels"))
+    rows, unseen = np.arange(len(examples)), np.zeros(len(examples), bool)
+    return _select(examples, targets, rows, unseen), examples.describe()
 
+
+def _read_for_scoring(
+    source: Source,
+    options: ConfigDict,
+    labels: Sequence[str],
+    trained_on: Columns,
+    split: str | None = None,
+) -> Examples:
     def read(name: str, member: Source, labelled: bool = True) -> Examples:
         table = open_tables({name: member}, options, astuple(trained_on))[name]
         columns = find_columns(table, options, labelled=labelled, trained_on=trained_on)
@@ -117,15 +167,22 @@ def read_evaluation_split(
             test = "test" in split_set and read("test", split_set["test"], labelled=False)
             examples = test or read("dev", split_set["dev"])
     examples.require_rows()
-    classes = examples.classes(labels, "the model's labels")
+    examples.classes(labels, "the model's labels")
     for line, names in zip(examples.lines, examples.labels, strict=True):
         if len(names) > 1:
             raise UserError(
                 f"{examples.table.place(line)}: the row has several labels, {listing(names)}, but "
                 "the model gives one to each text."
             )
-    rows, unseen = np.arange(len(examples)), np.zeros(len(examples), bool)
-    return _select(examples, _first_classes(classes), rows, unseen), examples.describe()
+    return examples
+
+
+@contextmanager
+def _naming_the_options_of(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(str(error).replace("--config.data.", f"--config.tests.{name}.")) from error
 
 
 def _find_sources(source: Source | None, options: ConfigDict, notes: list[str]) -> dict[str, Any]:
@@ -156,6 +213,7 @@ def _read_sources(
     train.require_rows()
     labels = name_classes(count_labels(train.labels))
     check_classes(labels, len(train), f"The column {columns.label!r} of {table.name}")
+    labels = Relabelling(None, options.positive).classes or labels
 
     read = {"train": train}
     for name, table in tables.items():
@@ -165,13 +223,6 @@ def _read_sources(
             lack = "labelled rows" if found.label else f"column {columns.label!r}"
             notes.append(
                 f"The supplied {name} split ({table.name}) is set aside: it has no {lack}."
-            )
-    skipped = set().union(*(examples.skipped_labels for examples in read.values()))
-    for label in labels_to_skip(options):
-        if fold_label(label) not in skipped:
-            raise UserError(
-                f"--config.data.skip_labels names {quote(label)}, but no row has that label."
-                f"{did_you_mean(label, labels)} Join several labels with |."
             )
     return {name: examples for name, examples in read.items() if examples}, columns, labels
 
@@ -213,16 +264,9 @@ def _select(
     rows: Int[np.ndarray, " rows"],
     seen: Bool[np.ndarray, " rows"],
 ) -> Split:
-    texts = [examples.texts[row] for row in rows.tolist()]
-    pairs = None if examples.pairs is None else [examples.pairs[row] for row in rows.tolist()]
-    return Split(texts, pairs, targets[rows], examples.lines[rows], seen)
+    def cells(column: list[str]) -> list[str]:
+        return [column[row] for row in rows.tolist()]
 
-
-def _fingerprint(splits: Mapping[str, Split], labels: Sequence[str]) -> str:
-    digest = xxhash.xxh3_128(repr(labels).encode())
-    for name, split in splits.items():
-        digest.update(f"{name} {len(split)} {split.pairs is None}".encode())
-        digest.update(split.targets.astype("<i4").tobytes())
-        for text in chain(split.texts, split.pairs or ()):
-            digest.update(text.encode() + b"\xff")  # a byte that UTF-8 never uses
-    return digest.hexdigest()
+    pairs, groups = (column and cells(column) for column in (examples.pairs, examples.groups))
+    clusters = find_clusters(examples.identities[rows], groups)
+    return Split(cells(examples.texts), pairs, targets[rows], examples.lines[rows], seen, clusters)

@@ -1,7 +1,7 @@
 """Reads a table's usable rows, and accounts for the others."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -12,10 +12,10 @@ from jaxtyping import Int, UInt64
 from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns
-from flaxcls.data.labels import find_separator, fold_label, split_cell
+from flaxcls.data.labels import Relabelling, find_separator, fold_label, split_cell
 from flaxcls.data.rows import Table, listing, quote
 from flaxcls.data.texts import cell_text, text_hashes
-from flaxcls.errors import UserError
+from flaxcls.errors import UserError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Examples:
     labels: list[tuple[str, ...]]
     lines: Int[np.ndarray, " rows"]
     skipped: Counter[str]
-    skipped_labels: set[str]
+    labels_as_written: dict[str, str]  # by their folded form, skipped rows' too
     label_separator: str | None
 
     def __len__(self) -> int:
@@ -66,7 +66,8 @@ class Examples:
                 f"{self.table.place(self.lines[first])}: the label {quote(name)} is not among "
                 f"{owner}: {listing(labels)}."
                 + (f" Nor are {listing(others, 10)}." if others else "")
-                + " Correct it, or leave such rows out with "
+                + " Correct it, rename it with --config.data.label_map=OLD=NEW, or leave such rows "
+                "out with "
                 f"--config.data.skip_labels={'|'.join([name, *others[:10]])!r}."
             )
         found = {row: tuple(places[fold_label(name)] for name in row) for row in distinct}
@@ -85,16 +86,23 @@ def read_examples(
     distinct = dict.fromkeys(label_cells)
     separator = label_separator or find_separator(distinct, options.label_separator, known_labels)
     unwanted = set(map(fold_label, labels_to_skip(options)))
-    usable, reasons, skipped_labels = {}, {}, set()
+    relabel = Relabelling(options.label_map, options.positive)
+    usable, reasons, as_written = {}, {}, dict[str, str]()
     for cell in distinct:
         labels = {fold_label(label): label for label in split_cell(cell, separator)}
+        as_written |= {fold_label(cell): cell, **labels}
         if not labels:
             reasons[cell] = "no label"
-        elif matches := unwanted & {*labels, fold_label(cell)}:
+        elif unwanted & {*labels, fold_label(cell)}:
             reasons[cell] = "label in data.skip_labels"
-            skipped_labels |= matches
         else:
-            usable[cell] = tuple(labels.values())
+            usable[cell] = relabel(labels.values())
+    if usable and relabel.classes and (relabel.classes[1],) not in usable.values():
+        raise UserError(
+            f"No row of {table.name} has the positive label {quote(options.positive)}; its labels "
+            f"are {listing(filter(None, as_written.values()))}. If one of them means the same, "
+            f"set --config.data.label_map={f'THAT={options.positive}'!r}."
+        )
     skipped.update(reasons[cell] for cell in label_cells if cell in reasons)
     kept = [row for row, cell in enumerate(label_cells) if cell in usable]
     return Examples(
@@ -105,9 +113,24 @@ def read_examples(
         labels=[usable[label_cells[row]] for row in kept],
         lines=np.array(lines, np.int64)[kept],
         skipped=skipped,
-        skipped_labels=skipped_labels,
+        labels_as_written=as_written,
         label_separator=separator,
     )
+
+
+def check_named_labels(
+    options: ConfigDict, sources: Iterable[Examples], inherited: ConfigDict | None = None
+) -> None:
+    """Refuses a label in the options that no file has, since it is probably misspelt."""
+    written = {key: name for read in sources for key, name in read.labels_as_written.items()}
+    renamed = Relabelling(options.label_map, None).new_names
+    for option, labels in (("skip_labels", labels_to_skip(options)), ("label_map", renamed)):
+        for label in () if inherited and inherited[option] == options[option] else labels:
+            if fold_label(label) not in written:
+                raise UserError(
+                    f"--config.data.{option} names {quote(label)}, but no row has that label."
+                    f"{did_you_mean(label, written.values())} Join several labels with |."
+                )
 
 
 def labels_to_skip(options: ConfigDict) -> list[str]:

@@ -58,6 +58,22 @@ def split_cell(cell: str, separator: str | None) -> list[str]:
     return [label for label in map(spelling, parts) if label]
 
 
+class Relabelling:
+    """`data.label_map`, then `data.positive`. With the latter, `classes` ends in the positive."""
+
+    def __init__(self, label_map: str | None, positive: str | None) -> None:
+        pairs = (pair.rpartition("=") for pair in label_map.split("|")) if label_map else ()
+        self.new_names = {fold_label(old): spelling(new) for old, _, new in pairs}
+        self.classes = (f"not {spelling(positive)}", spelling(positive)) if positive else ()
+
+    def __call__(self, labels: Iterable[str]) -> tuple[str, ...]:
+        renamed = (self.new_names.get(fold_label(label), label) for label in labels)
+        distinct = {fold_label(label): label for label in renamed}
+        if self.classes:
+            return (self.classes[fold_label(self.classes[1]) in distinct],)
+        return tuple(distinct.values())
+
+
 def count_labels(rows: Iterable[tuple[_Label, ...]]) -> Counter[_Label]:
     """How many rows have each label."""
     counts: Counter[_Label] = Counter()

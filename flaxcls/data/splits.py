@@ -57,6 +57,23 @@ def carve(
     return {"train": remaining, **splits}
 
 
+def take_share(
+    targets: Int[np.ndarray, " rows"],
+    identities: UInt64[np.ndarray, " rows"],
+    fraction: float,
+    seed: int,
+) -> Int[np.ndarray, " _rows"]:
+    """That share of each class, and at least one row. A larger share only adds rows."""
+    distinct, texts = np.unique(identities, return_inverse=True)
+    order = np.lexsort(
+        (np.random.default_rng([seed, 1]).permutation(len(distinct))[texts], targets)
+    )
+    classes = targets[order]
+    places = np.arange(len(order)) - np.searchsorted(classes, classes)
+    quotas = np.maximum(1, np.rint(np.bincount(targets) * fraction))
+    return np.sort(order[places < quotas[classes]])
+
+
 def _quotas(
     class_sizes: Int[np.ndarray, " classes"], fraction: float, tie_breaks: np.ndarray
 ) -> Int[np.ndarray, " classes"]:

@@ -1,11 +1,13 @@
 """Texts to token ids, cut to the length limit."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import tokenizers
+import xxhash
 from jaxtyping import Int
 
 from flaxcls.data.truncation import HEAD_SHARES, kept_positions
@@ -26,6 +28,11 @@ class Tokens:
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        arrays = (self.ids, self.type_ids, self.lengths)
+        return "".join(xxhash.xxh3_64_hexdigest(array.data) for array in arrays)
 
 
 @dataclass(frozen=True)
