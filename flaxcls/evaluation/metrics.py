@@ -12,6 +12,8 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import log_softmax, softmax
 from sklearn import metrics
 
+from flaxcls.config.options import POSITIVE_METRICS
+
 Targets: TypeAlias = Int[np.ndarray, " examples"]
 Logits: TypeAlias = Float[np.ndarray, "examples classes"]
 
@@ -38,8 +40,12 @@ def _of_decisions(metric: Callable[..., float], **options: Any) -> Callable[...,
 _METRICS: dict[str, Callable[[Targets, Logits], float | None]] = {
     "accuracy": _of_decisions(metrics.accuracy_score),
     **{
-        f"{average}_{name}": _of_decisions(metric, average=average, zero_division=0)
-        for average in ("macro", "weighted")
+        f"{prefix}_{name}": _of_decisions(metric, average=average, zero_division=0)
+        for prefix, average in (
+            ("macro", "macro"),
+            ("weighted", "weighted"),
+            ("positive", "binary"),
+        )
         for name, metric in (
             ("precision", metrics.precision_score),
             ("recall", metrics.recall_score),
@@ -78,26 +84,43 @@ def score_split(
     logits: Logits,
     labels: Sequence[str],
     seen_in_train: Bool[np.ndarray, " examples"],
+    has_positive: bool,
 ) -> dict[str, Any]:
     """One split's object in metrics.json."""
+    names = [name for name in _METRICS if has_positive or name not in POSITIVE_METRICS]
 
     def overall(rows: np.ndarray) -> dict[str, Any]:
-        values = {name: score(name, targets[rows], logits[rows]) for name in _METRICS}
+        values = {name: score(name, targets[rows], logits[rows]) for name in names}
         return {"rows": int(rows.sum()), **values}
 
     scores = overall(np.ones(len(targets), bool)) | {"seen_in_train": int(seen_in_train.sum())}
     if not (deciding := deciding_rows(seen_in_train)).all():
         scores[WITHOUT_COPIES] = overall(deciding)
 
-    decisions, classes = logits.argmax(axis=1), np.arange(len(labels))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        columns = metrics.precision_recall_fscore_support(
-            targets, decisions, labels=classes, zero_division=0
-        )
-        confusion = metrics.confusion_matrix(targets, decisions, labels=classes)
-    scores["per_class"] = {
-        label: {"precision": float(p), "recall": float(r), "f1": float(f1), "support": int(count)}
-        for label, p, r, f1, count in zip(labels, *columns, strict=True)
-    }
-    scores["confusion_matrix"] = {"labels": list(labels), "counts": confusion.tolist()}
+    scores["per_class"] = score_classes(targets, [logits], labels)
+    scores["confusion_matrix"] = confusion_matrix(targets, logits, labels)
     return scores
+
+
+def score_classes(
+    targets: Targets, runs: Sequence[Logits], labels: Sequence[str]
+) -> dict[str, dict[str, float]]:
+    """Each class's precision, recall and F1, as a mean over `runs`, and its rows."""
+    options = {"labels": np.arange(len(labels)), "zero_division": 0}
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        by_run = [
+            metrics.precision_recall_fscore_support(targets, logits.argmax(axis=1), **options)
+            for logits in runs
+        ]
+    return {
+        label: {"precision": precision, "recall": recall, "f1": f1, "support": int(count)}
+        for label, (precision, recall, f1, count) in zip(
+            labels, np.mean(by_run, axis=0).T.tolist(), strict=True
+        )
+    }
+
+
+def confusion_matrix(targets: Targets, logits: Logits, labels: Sequence[str]) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        counts = metrics.confusion_matrix(targets, logits.argmax(1), labels=np.arange(len(labels)))
+    return {"labels": list(labels), "counts": counts.tolist()}

@@ -8,11 +8,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
+from flaxcls.config.options import POSITIVE_METRICS
 from flaxcls.data.corpus import Corpus, Split
 from flaxcls.evaluation.metrics import deciding_rows, deciding_scores, score
 
 # An SVM gives no probabilities, so it has no loss or AUC.
-REFERENCE_METRICS = ("accuracy", "macro_f1", "weighted_f1", "mcc")
+_METRICS = ("accuracy", "macro_f1", "weighted_f1", "mcc")
 
 # Keep the fit to seconds, and its classes x features matrix to 400 MB.
 _MOST_ROWS = 100_000
@@ -22,9 +23,8 @@ _TERM = r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S"
 
 
 def score_reference(corpus: Corpus) -> dict[str, dict[str, Any]]:
-    """For dev and test, the scores on the rows that are not copies of training texts."""
-    held_out = {name: split for name, split in corpus.splits.items() if name != "train"}
-    if not held_out:
+    """For each held-out set, the scores on the rows that are not copies of training texts."""
+    if not corpus.held_out:
         return {}
     train = corpus.splits["train"]
     rows = np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS]
@@ -42,21 +42,21 @@ def score_reference(corpus: Corpus) -> dict[str, dict[str, Any]]:
         model.fit([documents[row] for row in rows], train.targets[rows])
 
     scores = {}
-    for name, split in held_out.items():
+    for name, split in corpus.held_out.items():
         deciding = deciding_rows(split.seen_in_train)
         decided = model.predict(_documents(split))[:, None] == np.arange(len(corpus.labels))
         scores[name] = {
             metric: score(metric, split.targets[deciding], decided[deciding])
-            for metric in REFERENCE_METRICS
+            for metric in _METRICS + POSITIVE_METRICS * corpus.has_positive
         }
     return scores
 
 
 def describe_defeat(metrics: dict[str, Any]) -> str | None:
     """A warning, if the linear model beats the run whose metrics.json this is."""
-    metric = metrics["training"]["metric"]
-    metric = metric if metric in REFERENCE_METRICS else "macro_f1"
+    wanted = metrics["training"]["metric"]
     for split, scores in metrics["tfidf"].items():
+        metric = wanted if wanted in scores else "macro_f1"
         ours, theirs = deciding_scores(metrics[split])[metric], scores[metric]
         if theirs > ours:
             return (
