@@ -17,18 +17,21 @@ def main() -> None:
     parser.add_argument("--epochs", type=float, default=3)
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--seeds", type=int, default=3)
+    everyone = ["flaxcls", "default"]
+    parser.add_argument("--contenders", nargs="+", choices=everyone, default=everyone)
     arguments = parser.parse_args()
 
     splits = read_splits(arguments.data)
+    splits.pop("dev", None)
     if "test" not in splits:
         parser.error(f"{arguments.data} has no test split")
     recipe = {"learning_rate": arguments.rate, "epochs": arguments.epochs}
     runs = []
     for seed in range(arguments.seeds):
         work = Work(splits, arguments.model, arguments.batch_size, seed=seed, **recipe)
-        runs += [{"contender": name, **run_alone(name, work)} for name in ("flaxcls", "default")]
+        runs += [{"contender": name, **run_alone(name, work)} for name in arguments.contenders]
     table = pd.DataFrame(runs).groupby("contender", sort=False)
-    summary = table.agg({"accuracy": ["mean", "std"], "seconds": "mean"})
+    summary = table.agg({"accuracy": ["mean", "std"]})
     print(summary.to_string(float_format="{:.4f}".format))
 
 

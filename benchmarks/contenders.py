@@ -4,8 +4,11 @@ import contextlib
 import logging
 import math
 import multiprocessing
+import re
+import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +21,11 @@ from flaxcls.data.corpus import read_corpus
 from flaxcls.training.cpu import keeping_freed_memory
 
 WEIGHT_DECAY, WARMUP = 0.01, 0.1
-_TUNED = {"train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"}
+_TUNED = {
+    "train_sampling_strategy": "group_by_length",
+    "optim": "adamw_torch_fused",
+    "per_device_eval_batch_size": 128,
+}
 TRAINERS: dict[str, dict[str, Any]] = {
     "default": {},
     "tuned": _TUNED,
@@ -37,13 +44,14 @@ class Work:
     max_length: int = 512
     precision: str = "float32"
     learning_rate: float = 3e-5
+    layer_decay: float = 1
     epochs: float = 3
     steps: int | None = None
     seed: int = 0
 
 
 def read_splits(data: str) -> dict[str, pd.DataFrame]:
-    """Train and any supplied test split, with the columns text, label and perhaps text_pair."""
+    """The supplied splits, with the columns text, label and perhaps text_pair."""
     options = build_config({"data.dev_fraction": 0, "data.test_fraction": 0}).data
     corpus = read_corpus(data, options)
     return {
@@ -52,24 +60,31 @@ def read_splits(data: str) -> dict[str, pd.DataFrame]:
             | ({"text_pair": split.pairs} if split.pairs else {})
         )
         for name, split in corpus.splits.items()
-        if name != "dev"
     }
 
 
-def run_alone(contender: str, work: Work) -> dict[str, Any]:
-    """A fresh process, so that neither framework's threads or memory get in the other's way."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_run, contender, work).result()
+def run_alone(contender: str, *works: Work) -> dict[str, Any]:
+    """The last work's result, and the seconds for all of them, which share their data and model.
 
-
-def _run(contender: str, work: Work) -> dict[str, Any]:
+    A fresh process, so that neither framework's threads or memory get in the other's way.
+    """
     started = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        if contender == "flaxcls":
-            result = _run_flaxcls(work, folder)
-        else:
-            result = _run_trainer(work, folder, TRAINERS[contender])
-    return result | {"seconds": time.perf_counter() - started}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = pool.submit(_run, contender, works).result()
+    result["seconds"] = time.perf_counter() - started
+    print(contender, result, file=sys.stderr)
+    return result
+
+
+def _run(contender: str, works: Sequence[Work]) -> dict[str, Any]:
+    tokenized = None if contender == "flaxcls" else _tokenize(works[0])
+    for work in works:
+        with tempfile.TemporaryDirectory() as folder:
+            if tokenized is None:
+                result = _run_flaxcls(work, folder)
+            else:
+                result = _run_trainer(work, folder, TRAINERS[contender], *tokenized)
+    return result
 
 
 def _run_flaxcls(work: Work, folder: str) -> dict[str, Any]:
@@ -80,6 +95,7 @@ def _run_flaxcls(work: Work, folder: str) -> dict[str, Any]:
         "data": {"max_length": work.max_length, "dev_fraction": 0, "test_fraction": 0},
         "model": {"name": work.model, "precision": work.precision},
         "optim.learning_rate": work.learning_rate,
+        "optim.layer_decay": work.layer_decay,
         "optim.weight_decay": WEIGHT_DECAY,
         "optim.warmup": WARMUP,
         "train.batch_size": work.batch_size,
@@ -96,28 +112,35 @@ def _run_flaxcls(work: Work, folder: str) -> dict[str, Any]:
     }
 
 
-def _run_trainer(work: Work, folder: str, tuning: dict[str, Any]) -> dict[str, Any]:
+def _tokenize(work: Work) -> tuple[Any, dict[str, Any]]:
     import datasets
-    import torch
     import transformers
 
     datasets.disable_progress_bars()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    transformers.set_seed(work.seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        work.model, num_labels=work.splits["train"].label.nunique()
-    )
 
     def tokenize(rows: dict[str, list[str]]) -> Any:
         texts = rows["text"], rows.get("text_pair")
         return tokenizer(*texts, truncation=True, max_length=work.max_length)
 
-    splits = {
+    return tokenizer, {
         name: datasets.Dataset.from_pandas(frame).map(tokenize, batched=True)
         for name, frame in work.splits.items()
     }
+
+
+def _run_trainer(
+    work: Work, folder: str, tuning: dict[str, Any], tokenizer: Any, splits: dict[str, Any]
+) -> dict[str, Any]:
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    transformers.set_seed(work.seed)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        work.model, num_labels=work.splits["train"].label.nunique()
+    )
     on_gpu = torch.cuda.is_available()
     arguments = transformers.TrainingArguments(
         folder,
@@ -130,6 +153,7 @@ def _run_trainer(work: Work, folder: str, tuning: dict[str, Any]) -> dict[str, A
         tf32=torch.cuda.is_bf16_supported(False) if on_gpu else None,  # as JAX does by default
         use_cpu=not on_gpu,
         seed=work.seed,
+        eval_strategy="epoch" if "dev" in splits else "no",
         save_strategy="no",
         logging_strategy="no",
         report_to="none",
@@ -144,7 +168,16 @@ def _run_trainer(work: Work, folder: str, tuning: dict[str, Any]) -> dict[str, A
             self.control.should_training_stop = watch.tick(inputs["attention_mask"])
             return loss
 
-    trainer = Timed(model, arguments, train_dataset=splits["train"], processing_class=tokenizer)
+    trainer = Timed(
+        model,
+        arguments,
+        train_dataset=splits["train"],
+        eval_dataset=splits.get("dev"),
+        processing_class=tokenizer,
+    )
+    if work.layer_decay != 1:
+        optimizer, options = trainer.get_optimizer_cls_and_kwargs(arguments)
+        trainer.optimizer = optimizer(_groups_by_depth(model, work), **options)
     trainer.remove_callback(transformers.PrinterCallback)
     # Tuned Trainer gets the allocator setting that flaxcls gives itself.
     with keeping_freed_memory() if tuning and not on_gpu else contextlib.nullcontext():
@@ -154,6 +187,19 @@ def _run_trainer(work: Work, folder: str, tuning: dict[str, Any]) -> dict[str, A
         outputs = trainer.predict(splits["test"])
         result["accuracy"] = float((outputs.predictions.argmax(1) == outputs.label_ids).mean())
     return result
+
+
+def _groups_by_depth(model: Any, work: Work) -> list[dict[str, Any]]:
+    layers, groups = model.config.num_hidden_layers, {}
+    for name, weight in model.named_parameters():
+        number = re.search(r"layer\.(\d+)", name)
+        depth = int(number[1]) + 1 if number else 0 if "embeddings" in name else layers
+        rate = work.learning_rate * work.layer_decay ** (layers - depth)
+        groups.setdefault((rate, WEIGHT_DECAY * (weight.ndim > 1)), []).append(weight)
+    return [
+        {"params": weights, "lr": rate, "weight_decay": decay}
+        for (rate, decay), weights in groups.items()
+    ]
 
 
 class _Stopwatch:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flaxcls.config.building import default_config as default_config
+    from flaxcls.config.studies import default_study as default_study
     from flaxcls.errors import UserError as UserError
     from flaxcls.stages.classifier import Classifier as Classifier
     from flaxcls.stages.classifier import evaluate as evaluate
@@ -22,6 +23,7 @@ _HOMES = {
     "UserError": "errors",
     "ablate": "study.ablation",
     "default_config": "config.building",
+    "default_study": "config.studies",
     "demo": "study.demonstration",
     "evaluate": "stages.classifier",
     "export": "stages.classifier",

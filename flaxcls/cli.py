@@ -14,7 +14,7 @@ from flaxcls.errors import UserError
 
 _OVERRIDE = "--config."
 _DATA = "a file, a folder of train/dev/test files, or hf:OWNER/NAME for a Hub data set"
-_RUN = "a folder that `flaxcls train` wrote"
+_RUN = "a folder that `flaxcls train` wrote, or a study's folder for its winner"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,19 +48,23 @@ def _train(arguments: argparse.Namespace) -> None:
     """fine-tune a classifier; repeat the command to resume it"""
     classifier = flaxcls.train(arguments.data, **_training_options(arguments))
     _terminal().print_run(classifier.metrics)
+    print(f"Report: {classifier.path / 'report.html'}")
 
 
 def _ablate(arguments: argparse.Namespace) -> None:
-    """train every combination of some settings under several seeds, and compare them"""
+    """train a baseline and its variants under several seeds, and say which differ"""
     vary = {}
     for flag in arguments.vary:
         key, _, values = flag.partition("=")
         if key in vary:
             raise UserError(f"{key} is varied twice. Give all its values in one --vary.")
         vary[key] = [value.strip() for value in values.split(",")]
-    options = _training_options(arguments)
-    results = flaxcls.ablate(arguments.data, vary=vary, seeds=arguments.seeds, **options)
-    _print_study(results, arguments.workdir)
+    options = _training_options(arguments, "study", "seeds", "keep_weights", "dry_run")
+    results = flaxcls.ablate(arguments.data, vary=vary, **options)
+    if arguments.dry_run:
+        _terminal().print_forecast(results)
+    else:
+        _print_study(results, arguments.workdir)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -96,7 +100,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _options(arguments: argparse.Namespace) -> None:
-    """list every setting with its default"""
+    """list every setting with its default, and the shipped recipes and studies"""
     _terminal().print_options()
 
 
@@ -124,8 +128,10 @@ def _parser() -> argparse.ArgumentParser:
     evaluate, predict = (add(verb, "how DATA is read") for verb in (_evaluate, _predict))
     export, demo, _ = add(_export), add(_demo), add(_options)
 
-    for option in (inspect, train, ablate):
+    for option in (inspect, train):
         option("data", metavar="DATA", nargs="?", help=_DATA)
+    ablate("data", metavar="DATA", nargs="*", help=f"one or more of: {_DATA}")
+    for option in (inspect, train, ablate):
         option("--config", metavar="RECIPE", help="a shipped recipe's name, or a config file")
     for option in (train, ablate):
         option("--workdir", required=True, help="the folder to write")
@@ -134,8 +140,11 @@ def _parser() -> argparse.ArgumentParser:
     for option in (inspect, evaluate):
         option("--json", action="store_true", help="print JSON")
 
+    ablate("--study", help="a shipped study's name, or a study file")
     ablate("--vary", action="append", default=[], metavar="KEY=A,B", help="first: the baseline")
-    ablate("--seeds", type=int, default=3, metavar="N", help="runs of each arm (default: 3)")
+    ablate("--seeds", type=int, metavar="N", help="runs of each arm (default: the study's, or 3)")
+    ablate("--keep-weights", action="store_true", help="keep every run, not just the winner")
+    ablate("--dry-run", action="store_true", help="list the stages and their expected time")
     evaluate("data", metavar="DATA", help=_DATA)
     evaluate("--split", choices=("train", "dev", "test"), help="of a folder (default: test or dev)")
     predict("data", metavar="DATA", nargs="?", help="a file with a text column, or a text per line")
@@ -162,15 +171,17 @@ def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return words, overrides
 
 
-def _training_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("workdir", "config", "overrides")}
+def _training_options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("workdir", "config", "overrides", *more)}
 
 
 def _print_study(results: dict[str, Any], workdir: str) -> None:
-    _terminal().print_ablation(results)
-    if best := results["best_on_dev"]:
-        run = shlex.quote(str(Path(workdir, best["run"])))
-        print(f"Best on dev: {best['name']}. To export it:\n  flaxcls export {run} exported")
+    _terminal().print_study(results)
+    for data in results["data"].values():
+        if winner := data["winner"]:
+            run = shlex.quote(str(Path(workdir, winner["run"])))
+            print(f"Recipe: {Path(workdir, winner['recipe'])}\nExport: flaxcls export {run} DIR")
+    print(f"Report: {Path(workdir, 'report.html')}")
 
 
 def _print_json(value: Any) -> None:

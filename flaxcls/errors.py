@@ -15,6 +15,10 @@ class ModelUnavailableError(UserError):
 class DivergedError(UserError):
     """Training produced a loss or a weight that is not finite."""
 
+    def __init__(self, message: str = "", saved_step: int = 0) -> None:
+        super().__init__(message)
+        self.saved_step = saved_step  # of the last good checkpoint, or 0
+
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, naming the nearest choice if one is near."""

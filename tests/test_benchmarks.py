@@ -10,7 +10,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 def test_throughput_runs_offline_from_a_config_and_a_tokenizer(checkpoint, toy_file, tmp_path):
     without_weights = shutil.ignore_patterns("*.safetensors")
     model = shutil.copytree(checkpoint("bert"), tmp_path / "model", ignore=without_weights)
-    options = "--steps=10 --max-length=32 --contenders flaxcls tuned --json".split()
+    options = ["--steps=10", "--max-length=32", "--contenders", "flaxcls", "tuned", "--json"]
     words = [sys.executable, BENCHMARKS / "throughput.py", toy_file, "--model", model, *options]
     results = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
     assert list(results) == ["flaxcls", "tuned"]

@@ -85,8 +85,8 @@ def model_card(manifest: dict[str, Any], metrics: dict[str, Any]) -> str:
 def _scores(metrics: dict[str, Any]) -> str:
     lines = [
         f"| {split} | {scores['rows']:,} | {scores['accuracy']:.4f} | {scores['macro_f1']:.4f} |\n"
-        for split in ("dev", "test")
-        if (scores := metrics.get(split))
+        for split, scores in metrics.items()
+        if "accuracy" in scores and "rows" in scores
     ]
     header = "\n## Scores\n\n| Split | Rows | Accuracy | Macro-F1 |\n|---|---|---|---|\n"
     return header + "".join(lines) if lines else ""

@@ -1,1 +1,1 @@
-"""Results as people read them: terminal tables and prediction files."""
+"""Results as people read them: terminal tables, reports and prediction files."""

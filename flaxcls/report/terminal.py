@@ -1,128 +1,105 @@
-"""Results as terminal tables, on stdout."""
+"""Results in the terminal, on stdout."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
+import rich.table
+import rich.text
 from rich import box
 from rich.console import Console
-from rich.table import Table
 
-from flaxcls.config.options import OPTIONS
-from flaxcls.evaluation.metrics import WITHOUT_COPIES, deciding_scores
+from flaxcls.config.building import shipped_configs
+from flaxcls.config.options import OPTIONS, TEST_SET
+from flaxcls.report.blocks import Block, Heading, Table, Text, printable
+from flaxcls.report.comparison import duration, study_summary, winner_sentences
 from flaxcls.report.data import describe_data
 
-_HEADLINE = ("accuracy", "macro_f1", "weighted_f1", "mcc", "auc", "loss")
 _MOST_LABELS_LISTED = 30
-_WIDEST_CONFUSION_MATRIX = 20
+_STYLES = {"better": "green", "worse": "red", "warning": "red", "faint": "dim", "lead": "bold"}
 
 
 def print_inspection(summary: dict[str, Any]) -> None:
-    print(describe_data(summary))
     splits = summary["splits"]
     commonest = sorted(summary["labels"].items(), key=lambda item: -item[1])
-    _print_table(
-        ["label", "rows", *splits],
-        (
-            [label, count, *(split["labels"].get(label, 0) for split in splits.values())]
-            for label, count in commonest[:_MOST_LABELS_LISTED]
-        ),
+    rows = [
+        [label, count, *(split["labels"].get(label, 0) for split in splits.values())]
+        for label, count in commonest[:_MOST_LABELS_LISTED]
+    ]
+    _print(
+        [*map(Text, describe_data(summary).splitlines()), Table(["label", "rows", *splits], rows)]
     )
     if len(commonest) > _MOST_LABELS_LISTED:
         print(f"And {len(commonest) - _MOST_LABELS_LISTED:,} rarer labels; --json lists them all.")
 
 
 def print_run(metrics: dict[str, Any]) -> None:
-    scored: dict[str, dict[str, Any]] = {}
-    for split in ("dev", "test"):
-        if split in metrics:
-            scored |= _with_and_without_copies(split, metrics[split])
-            rows = deciding_scores(metrics[split])["rows"]
-            scored[f"{split}, TF-IDF model"] = {"rows": rows, **metrics["tfidf"][split]}
-    if scored:
-        _print_headline(scored)
-    speed, training = metrics["speed"], metrics["training"]
-    print(
-        f"Kept step {training['kept_step']:,} of {training['steps']:,}. "
-        f"{speed['train_examples_per_second']:,.1f} examples/s on {speed['devices']}, batches "
-        f"{speed['token_fill']:.0%} full, {speed['compile_seconds']:.0f} s of compilation."
-    )
+    from flaxcls.report.scores import run_summary  # loads scikit-learn
+
+    _print(run_summary(metrics))
 
 
 def print_evaluation(scores: dict[str, Any]) -> None:
-    _print_headline(_with_and_without_copies("all", scores))
-    measures = ("precision", "recall", "f1")
-    rows = [[label, *values.values()] for label, values in scores["per_class"].items()]
-    for average in ("macro", "weighted"):
-        averages = (scores[f"{average}_{measure}"] for measure in measures)
-        rows.append([f"{average} average", *averages, scores["rows"]])
-    _print_table(["label", *measures, "rows"], rows)
+    from flaxcls.report.scores import evaluation_summary
 
-    labels, counts = scores["confusion_matrix"]["labels"], scores["confusion_matrix"]["counts"]
-    if len(labels) > _WIDEST_CONFUSION_MATRIX:
-        print("The confusion matrix is too wide to show; --json has it.")
-        return
-    _print_table(
-        ["true \\ predicted", *map(str, range(1, len(labels) + 1))],
-        ([f"{index + 1} {label}", *counts[index]] for index, label in enumerate(labels)),
-    )
+    _print(evaluation_summary(scores))
 
 
-def print_ablation(results: dict[str, Any]) -> None:
-    arms, metric, split = results["arms"], results["metric"], results["split"]
-    print(f"{metric} over {len(results['seeds'])} seeds; the spread is their standard deviation.")
+def print_study(results: dict[str, Any]) -> None:
+    _print([*study_summary(results), Text(""), *winner_sentences(results)])
+
+
+def print_forecast(forecast: dict[str, Any]) -> None:
+    stages = forecast["stages"]
+    everyone = {arm for stage in stages for arm in stage["arms"]}
+
+    def users(arms: list[str]) -> str:
+        if len(arms) == 1:
+            return arms[0]
+        return "shared by " + ("all arms" if len(arms) == len(everyone) else " | ".join(arms))
+
     rows = [
         [
-            arm["name"] + " (baseline)" * (arm is arms[0]),
-            arm["dev_mean"],
-            arm["mean"],
-            arm["spread"],
-            "" if arm is arms[0] or arm["delta"] is None else f"{arm['delta']:+.4f}",
+            stage["data"],
+            stage["stage"],
+            users(stage["arms"]),
+            f"{stage['to_do']} of {stage['count']} to do" if stage["to_do"] else "done",
+            duration(stage["seconds"]) if stage["seconds"] else "",
         ]
-        for arm in arms
+        for stage in stages
     ]
-    if reference := results["tfidf"]:
-        rows.append(["TF-IDF model", reference.get("dev"), reference[split], "", ""])
-    _print_table(["arm", "dev", split, "spread", "difference"], rows)
-    for arm in arms:
-        if arm["failure"]:
-            print(f"{arm['name']}: {arm['failure']}")
+    fits = sum(stage["to_do"] for stage in stages if stage["stage"] == "fit")
+    total = f"Fits to train: {fits}. Expected time: {duration(forecast['seconds'])}."
+    _print([Table(["data", "stage", "for", "state", "time"], rows, words=4), Text(total, "lead")])
 
 
 def print_options() -> None:
-    for option in OPTIONS.values():
+    for option in (*OPTIONS.values(), TEST_SET):
         default = "" if option.default is None else f" = {option.default}"
         choices = f" One of {', '.join(option.choices)}." if option.choices else ""
         print(f"{option.key}{default}\n    {option.meaning}{choices}")
+    print(f"\n--config takes a file, or: {', '.join(shipped_configs('recipe'))}.")
+    print(f"--study takes a file, or: {', '.join(shipped_configs('study'))}.")
 
 
-def _with_and_without_copies(name: str, scores: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    if WITHOUT_COPIES not in scores:
-        return {name: scores}
-    return {name: scores, f"{name}, not in train": scores[WITHOUT_COPIES]}
+def _print(blocks: Iterable[Block]) -> None:
+    console = Console(width=None if sys.stdout.isatty() else 1000)  # a pipe has no width to wrap to
+    for block in blocks:
+        match block:
+            case Heading(text):
+                console.print(_plain(""), _plain(text, "lead"), sep="\n")
+            case Text(text, tone):
+                console.print(_plain(text, tone))
+            case Table(header, _, words):
+                table = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+                for index, name in enumerate(header):
+                    side: Any = "left" if index < words else "right"
+                    table.add_column(_plain(name), justify=side, overflow="fold")
+                for row in block.cells:
+                    table.add_row(*(_plain(cell.text, cell.tone) for cell in row))
+                console.print(table)
 
 
-def _print_headline(scored: dict[str, dict[str, Any]]) -> None:
-    _print_table(
-        ["", "rows", *_HEADLINE],
-        ([name, scores["rows"], *map(scores.get, _HEADLINE)] for name, scores in scored.items()),
-    )
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    # Labels are the user's text, so nothing in them is markup; a pipe has no width to wrap to.
-    width = None if sys.stdout.isatty() else 1000
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}"
-    if isinstance(value, int):
-        return f"{value:,}"
-    return "-" if value is None else "".join(c if c.isprintable() else " " for c in value)
+def _plain(text: str, tone: str = "") -> rich.text.Text:
+    """Labels and names are the user's text, so nothing in them is markup."""
+    return rich.text.Text(printable(text), _STYLES.get(tone, ""))

@@ -24,7 +24,7 @@ from flaxcls.models.families import read_architecture
 from flaxcls.models.weights import Weights
 from flaxcls.progress import log
 from flaxcls.report.data import describe_evaluation_data
-from flaxcls.stages.run_folder import RunFolder
+from flaxcls.stages.run_folder import find_run
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.sharding import Devices
 
@@ -33,7 +33,7 @@ class Classifier:
     """The model in a run folder, with the run's `labels`, `config` and `metrics`."""
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        self.folder = RunFolder(run)
+        self.folder = find_run(run)
         self._manifest = self.folder.read_manifest()
         if not self.folder.metrics.exists():
             raise UserError(f"{run} has not finished training. Repeat its command to resume it.")
@@ -79,15 +79,14 @@ class Classifier:
         """Scores on labelled data: a file, a frame, or a folder's `split` (test, or else dev)."""
         from flaxcls.evaluation.metrics import score_split  # predicting needs no scikit-learn
 
-        # Which rows count belongs to the task; how a file is laid out belongs to that file.
-        task = {f"data.{key}": self.config.data[key] for key in ("skip_labels", "label_separator")}
-        options = reading_options(task, overrides)
+        options = reading_options(overrides, self.config)
         rows, source = read_evaluation_split(data, options, self.labels, self.columns, split)
         tokens = self._tokenizer.encode(rows.texts, rows.pairs)
         seen = np.isin(text_hashes(rows.texts, rows.pairs), np.load(self.folder.train_hashes))
         truncated = int((tokens.uncut_lengths > tokens.lengths).sum())
         log.info(describe_evaluation_data(source, truncated, int(seen.sum())))
-        return score_split(rows.targets, self._logits(tokens), self.labels, seen)
+        logits, has_positive = self._logits(tokens), bool(self.config.data.positive)
+        return score_split(rows.targets, logits, self.labels, seen, has_positive)
 
     def export(self, folder: str | os.PathLike[str]) -> Path:
         """Writes a folder that `transformers.AutoModelForSequenceClassification` loads."""
@@ -114,7 +113,7 @@ class Classifier:
 
 
 def load(run: str | os.PathLike[str]) -> Classifier:
-    """The classifier in a run folder."""
+    """The classifier in a run folder, or the winner in a study's."""
     return Classifier(run)
 
 

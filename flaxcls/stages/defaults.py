@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from flaxcls.data.language import main_language
 from flaxcls.errors import UserError
 from flaxcls.models.backbone import DEFAULT_MODELS, MULTILINGUAL_MODEL
-from flaxcls.models.families import Architecture
+from flaxcls.models.families import Architecture, DropoutRates
 
 _MAX_LENGTH = 512
 _RATE_BY_WIDTH = {128: 3e-4, 384: 1e-4, 768: 3e-5, 1024: 1.5e-5}
@@ -23,9 +23,8 @@ def choose_model(texts: Sequence[str]) -> tuple[str, str]:
     """A base-size model for the texts' language, and the reason."""
     language = main_language(texts)
     if language in DEFAULT_MODELS:
-        return DEFAULT_MODELS[
-            language
-        ], f"the text is {'English' if language == 'en' else 'Chinese'}"
+        spoken = "English" if language == "en" else "Chinese"
+        return DEFAULT_MODELS[language], f"the text is {spoken}"
     return MULTILINGUAL_MODEL, "the text is not all English or all Chinese"
 
 
@@ -34,6 +33,13 @@ def frozen_depth(config: ConfigDict, spec: Architecture) -> int:
     named = {"none": -1, "embeddings": 0, "encoder": spec.layers}
     freeze = config.model.freeze
     return named[freeze] if freeze in named else int(freeze)
+
+
+def dropout_rates(config: ConfigDict, spec: Architecture) -> DropoutRates:
+    model = config.model
+    chosen = DropoutRates(model.dropout, model.attention_dropout, model.dropout)
+    rates = (own if rate is None else rate for rate, own in zip(chosen, spec.dropout, strict=True))
+    return DropoutRates(*(rate or None for rate in rates))
 
 
 def resolve(config: ConfigDict, spec: Architecture, rows: int, classes: int) -> None:
@@ -53,6 +59,7 @@ def resolve(config: ConfigDict, spec: Architecture, rows: int, classes: int) -> 
     if frozen_depth(config, spec) == spec.layers:
         optim.learning_rate = optim.learning_rate or _FROZEN_ENCODER_RATE
     optim.learning_rate = optim.learning_rate or _rate_for(spec.width)
+    train.metric = train.metric or ("positive_f1" if data.positive else "macro_f1")
     train.epochs = train.epochs or _epochs_for(math.ceil(rows / train.batch_size), classes)
 
 

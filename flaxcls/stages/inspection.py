@@ -16,11 +16,11 @@ def inspect(
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Rows, columns, labels, splits, lengths and duplicates of `data`, as training sees them."""
-    settings, preparer = build_config(config, overrides), Preparer(data)
+    settings, preparer = build_config(config, overrides), Preparer()
     try:
-        return preparer.job(settings).summary
+        return preparer.job(data, settings).summary
     except ModelUnavailableError as error:
         if settings.model.name:
             raise
         log.warning(f"Tokens were not counted. {error}")
-        return preparer.corpus(settings).summary
+        return preparer.corpus(data, settings).summary

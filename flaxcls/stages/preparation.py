@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 from ml_collections import ConfigDict
 
-from flaxcls.data.corpus import Corpus, read_corpus
+from flaxcls.config.building import flatten, named_test_sets
+from flaxcls.data.corpus import Corpus, Split, read_corpus
 from flaxcls.data.tables import Source
 from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
 from flaxcls.models.backbone import Backbone
@@ -21,12 +23,12 @@ from flaxcls.stages import defaults
 
 Value = TypeVar("Value")
 
-_TOKEN_OPTIONS = ("max_length", "truncation")
+TOKEN_KEYS = ("data.max_length", "data.truncation")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
-    """One fit, ready to start."""
+    """One model to train, ready to start."""
 
     config: ConfigDict
     corpus: Corpus
@@ -37,6 +39,18 @@ class Job:
     @property
     def network(self) -> Network:
         return Network(self.backbone.spec, len(self.corpus.labels), self.config.model.precision)
+
+    @property
+    def steps(self) -> int:
+        return max(1, round(self.config.train.epochs * self._steps_per_epoch))
+
+    @property
+    def eval_every(self) -> int:
+        return self.config.train.eval_every or self._steps_per_epoch
+
+    @property
+    def _steps_per_epoch(self) -> int:
+        return math.ceil(len(self.tokens["train"]) / self.config.train.batch_size)
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -57,61 +71,58 @@ class Job:
 
 
 class Preparer:
-    """Makes jobs on one data source. Jobs share whatever their settings let them share."""
+    """Makes jobs, which share whatever their data and settings let them share."""
 
-    def __init__(self, data: Source | None) -> None:
-        self._data = data
+    def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
+        self._pretrained: dict[Backbone, Weights] = {}
 
-    def corpus(self, config: ConfigDict) -> Corpus:
-        reading = tuple(item for item in config.data.items() if item[0] not in _TOKEN_OPTIONS)
-        return self._once(("corpus", reading), lambda: read_corpus(self._data, config.data))
-
-    def reference(self, corpus: Corpus) -> dict[str, dict[str, Any]]:
-        from flaxcls.evaluation.reference import score_reference  # scikit-learn loads slowly
-
-        return self._once(("reference", corpus.fingerprint), lambda: score_reference(corpus))
+    def corpus(self, data: Source | None, config: ConfigDict) -> Corpus:
+        reading = flatten({"data": config.data, "tests": config.tests}) | dict.fromkeys(TOKEN_KEYS)
+        return self._once(
+            ("corpus", id(data), tuple(reading.items())),
+            lambda: read_corpus(data, config.data, named_test_sets(config)),
+        )
 
     def pretrained(self, job: Job) -> Weights:
-        backbone, shapes = job.backbone, job.network.weight_shapes()
-        return self._once(
-            ("weights", backbone.name),
-            lambda: from_torch(backbone.read_tensors(), backbone.spec, shapes),
-        )
+        backbone = job.backbone
+        if backbone not in self._pretrained:
+            self._pretrained.clear()  # one model at a time, however many a study compares
+            tensors, shapes = backbone.read_tensors(), job.network.weight_shapes()
+            self._pretrained[backbone] = from_torch(tensors, backbone.spec, shapes)
+        return self._pretrained[backbone]
 
-    def job(self, config: ConfigDict) -> Job:
-        corpus = self.corpus(config)
-        config = copy.deepcopy(config)
-        if self._data is not None:
-            is_named = isinstance(self._data, str | os.PathLike)
-            config.data.train = str(self._data) if is_named else None
-        name = config.model.name = config.model.name or self._once(
-            ("model", corpus.fingerprint), lambda: _announced_model(corpus)
-        )
+    def job(self, data: Source | None, config: ConfigDict) -> Job:
+        corpus = self.corpus(data, config)
+        config, train = copy.deepcopy(config), corpus.splits["train"]
+        if data is not None:
+            config.data.train = str(data) if isinstance(data, str | os.PathLike) else None
+        if config.model.name is None:
+            name, reason = self._once(
+                ("language", train.text_fingerprint), lambda: defaults.choose_model(train.texts)
+            )
+            notice = f"Using {name}, since {reason}. --config.model.name picks another model."
+            self._once(notice, lambda: log.info(notice))
+            config.model.name = name
+        name = config.model.name
         backbone = self._once(("backbone", name), lambda: Backbone(name))
-        defaults.resolve(config, backbone.spec, len(corpus.splits["train"]), len(corpus.labels))
+        defaults.resolve(config, backbone.spec, len(train), len(corpus.labels))
         settings = TokenSettings(
             config.data.max_length, config.data.truncation, backbone.uses_type_ids
         )
-        tokens = self._once(
-            ("tokens", corpus.fingerprint, name, settings),
-            lambda: _tokenize(corpus, Tokenizer(backbone.tokenizer_json, settings)),
-        )
+        tokens = {
+            part: self._tokens(split, backbone, settings) for part, split in corpus.splits.items()
+        }
         return Job(config, corpus, backbone, settings, tokens)
+
+    def _tokens(self, split: Split, backbone: Backbone, settings: TokenSettings) -> Tokens:
+        definition = (backbone.tokenizer_json, settings)
+        tokenizer = self._once(definition, lambda: Tokenizer(*definition))
+        return self._once(
+            (definition, split.text_fingerprint), lambda: tokenizer.encode(split.texts, split.pairs)
+        )
 
     def _once(self, key: Hashable, make: Callable[[], Value]) -> Value:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
-
-
-def _announced_model(corpus: Corpus) -> str:
-    name, reason = defaults.choose_model(corpus.splits["train"].texts)
-    log.info(f"Using {name}, since {reason}. --config.model.name picks another model.")
-    return name
-
-
-def _tokenize(corpus: Corpus, tokenizer: Tokenizer) -> dict[str, Tokens]:
-    return {
-        name: tokenizer.encode(split.texts, split.pairs) for name, split in corpus.splits.items()
-    }

@@ -2,23 +2,22 @@
 
 import dataclasses
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from flaxcls.config.building import flatten
 from flaxcls.data.texts import text_hashes
 from flaxcls.errors import UserError
 from flaxcls.files import read_json, replacing, require_unused, write_json
-from flaxcls.stages.preparation import Job
+from flaxcls.stages.keys import deciding_settings, model_key
+from flaxcls.stages.preparation import TOKEN_KEYS, Job
 from flaxcls.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
 
-# The data's and the model's fingerprints stand for where they came from and how they were read.
-_DATA_KEYS_THAT_IDENTIFY = ("data.max_length", "data.truncation")
-_KEYS_THAT_DO_NOT = ("model.name", "train.checkpoint_every", "train.platform")
+STUDY_MARKER = "study.json"
 
 
 class RunFolder:
@@ -27,6 +26,8 @@ class RunFolder:
         self.manifest = self.path / "run.json"
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.json"  # written last: the run is finished if it exists
+        self.results = self.path / "results.json"
+        self.tensorboard = self.path / "tensorboard"
         self.step_log = self.path / "steps.jsonl"
         self.tokenizer = self.path / "tokenizer"
         self.predictions = self.path / "predictions"
@@ -66,6 +67,23 @@ class RunFolder:
                 "Name a new work folder, or delete that one."
             )
 
+    def holds(self, job: Job) -> bool:
+        """Whether this is that job's finished run."""
+        if not self.metrics.exists():
+            return False
+        manifest = self.read_manifest()
+        return (manifest["identity"], manifest["model_key"]) == (_identity(job), model_key(job))
+
+    def clear(self) -> None:
+        """Makes room for another run. What a user has put beside the run's files stays."""
+        self.check_is_ours()
+        self.metrics.unlink(missing_ok=True)
+        if self.manifest.exists():
+            for split in self.read_manifest()["data"]["splits"]:
+                (self.predictions / f"{split}.csv").unlink(missing_ok=True)
+        for folder in (self.checkpoints.folder, self.tokenizer):
+            shutil.rmtree(folder, ignore_errors=True)
+
     def start(self, job: Job) -> None:
         """Writes what is known before training. The manifest comes first: it claims the folder."""
         model_config = job.backbone.config.to_dict()
@@ -73,6 +91,7 @@ class RunFolder:
         manifest = {
             "flaxcls_run_format": FORMAT_VERSION,
             "identity": _identity(job),
+            "model_key": model_key(job),
             "labels": job.corpus.labels,
             "columns": dataclasses.asdict(job.corpus.columns),
             "token_settings": dataclasses.asdict(job.token_settings),
@@ -88,12 +107,24 @@ class RunFolder:
             np.save(partial, np.unique(text_hashes(train.texts, train.pairs)))
 
 
+def find_run(path: str | os.PathLike[str]) -> RunFolder:
+    """The run at `path` or, if a study is there, its winner."""
+    folder = RunFolder(path)
+    if not (folder.path / STUDY_MARKER).exists():
+        return folder
+    listed = read_json(folder.results)["data"] if folder.results.exists() else {}
+    winners = [folder.path / data["winner"]["run"] for data in listed.values() if data["winner"]]
+    if len(winners) != 1:
+        problem = f"Name one of {', '.join(map(str, winners))}" if winners else "Finish it first"
+        raise UserError(f"The study {folder.path} has {len(winners)} winners. {problem}.")
+    return RunFolder(winners[0])
+
+
 def _identity(job: Job) -> dict[str, Any]:
-    """All that decides a run's result."""
-    settings = {
-        key: value
-        for key, value in flatten(job.config).items()
-        if key in _DATA_KEYS_THAT_IDENTIFY
-        or not (key.startswith("data.") or key in _KEYS_THAT_DO_NOT)
+    """All that decides a run's result. Fingerprints stand for paths and for how files are read."""
+    return {
+        "data": job.corpus.fingerprint,
+        "model": job.backbone.fingerprint,
+        **{key: job.config[key] for key in TOKEN_KEYS},
+        **deciding_settings(job),
     }
-    return {"data": job.corpus.fingerprint, "model": job.backbone.fingerprint, **settings}

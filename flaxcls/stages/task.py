@@ -1,35 +1,38 @@
-"""Turns a job into the task that the training loop runs."""
+"""Turns jobs that share a fit into the task that the training loop runs."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from flaxcls.data.batches import Batch, training_batch
 from flaxcls.data.planning import Planner
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.metrics import deciding_rows, merit, score
-from flaxcls.models.families import DropoutRates
 from flaxcls.models.weights import Weights, complete, depth_of
 from flaxcls.objectives.classification import Classification
-from flaxcls.stages.defaults import frozen_depth
+from flaxcls.stages.defaults import dropout_rates, frozen_depth
 from flaxcls.stages.preparation import Job
 from flaxcls.training.inference import compute_logits
-from flaxcls.training.loop import Evaluation, Task
+from flaxcls.training.loop import Task
 from flaxcls.training.optimizer import Hyperparameters, Optimizer
 from flaxcls.training.sharding import Devices
 from flaxcls.training.step import Constants
+from flaxcls.training.views import Evaluation, View
 from flaxcls.training.vocabulary import UsedVocabulary
 
 
 class FineTuning:
-    """Fine-tuning for classification. The loop sees only the weights that are trained."""
+    """Fine-tuning for classification, with a view for each job. The loop sees trained weights."""
 
-    def __init__(self, job: Job, pretrained: Weights, devices: Devices) -> None:
+    def __init__(self, jobs: Sequence[Job], pretrained: Weights, devices: Devices) -> None:
+        job = self._job = jobs[0]
         config, spec = job.config, job.backbone.spec
-        self._job, self._devices = job, devices
+        self._devices = devices
         self._vocabulary = UsedVocabulary(
             job.tokens["train"],
             complete(pretrained, spec, job.network.weight_shapes(), config.seed),
@@ -41,7 +44,6 @@ class FineTuning:
             devices.count,
             shape_price=_compilation_in_tokens(spec.width, devices) / config.train.epochs,
         )
-        self._steps = max(1, round(config.train.epochs * self._planner.steps_per_epoch))
 
         self._frozen: Weights = {}
         trained: Weights = {}
@@ -55,14 +57,17 @@ class FineTuning:
             constants=Constants(
                 seed=np.int32(config.seed),
                 frozen=self._frozen,
-                optimizer_numbers=_hyperparameters(config, self._steps),
-                objective_numbers=_dropout_rates(config, spec.dropout),
+                optimizer_numbers=_hyperparameters(config, job.steps),
+                objective_numbers=jax.tree.map(np.float32, dropout_rates(config, spec)),
             ),
             weights=trained,
             batches=self._batches,
-            evaluate=self._evaluate if "dev" in job.tokens else None,
-            eval_every=config.train.eval_every or self._planner.steps_per_epoch,
-            patience=config.train.patience,
+            predict_dev=self._predict_dev if "dev" in job.tokens else None,
+            views=[
+                View(train.ema, functools.partial(self._judge, train.metric), train.patience)
+                for train in (each.config.train for each in jobs)
+            ],
+            eval_every=job.eval_every,
             checkpoint_every=config.train.checkpoint_every,
         )
 
@@ -70,23 +75,27 @@ class FineTuning:
         return self._vocabulary.restore(self._frozen | trained)
 
     def _batches(self, start: int) -> Iterator[Batch]:
-        targets = self._job.corpus.splits["train"].targets
-        for placement in self._planner.steps(self._job.config.seed, start, self._steps):
+        job = self._job
+        targets = job.corpus.splits["train"].targets
+        for placement in self._planner.steps(job.config.seed, start, job.steps):
             yield training_batch(self._vocabulary.tokens, targets, placement)
 
-    def _evaluate(self, trained: Weights) -> Evaluation:
-        job, dev = self._job, self._job.corpus.splits["dev"]
+    def _predict_dev(self, trained: Weights) -> Float[np.ndarray, "examples classes"]:
+        job = self._job
         logits = compute_logits(
             job.network, self.whole_model(trained), job.tokens["dev"], self._devices
         )
         if not np.isfinite(logits).all():
             raise DivergedError("Training diverged: the model's outputs on dev are not finite.")
+        return logits
+
+    def _judge(self, metric: str, logits: Float[np.ndarray, "examples classes"]) -> Evaluation:
+        dev = self._job.corpus.splits["dev"]
         rows = deciding_rows(dev.seen_in_train)
         scores = {
-            metric: score(metric, dev.targets[rows], logits[rows]) or 0.0
-            for metric in (job.config.train.metric, "loss")
+            name: score(name, dev.targets[rows], logits[rows]) or 0.0 for name in (metric, "loss")
         }
-        return Evaluation(scores, [merit(metric, value) for metric, value in scores.items()])
+        return Evaluation(scores, [merit(name, value) for name, value in scores.items()])
 
 
 def _compilation_in_tokens(width: int, devices: Devices) -> float:
@@ -96,26 +105,13 @@ def _compilation_in_tokens(width: int, devices: Devices) -> float:
 
 def _hyperparameters(config: ConfigDict, steps: int) -> Hyperparameters:
     optim = config.optim
-    rates = Hyperparameters(
-        learning_rate=optim.learning_rate,
-        head_learning_rate=optim.head_learning_rate or optim.learning_rate,
-        layer_decay=optim.layer_decay,
-        weight_decay=optim.weight_decay,
-        clip_norm=optim.clip_norm or math.inf,
-        warmup_steps=None,
-        total_steps=None,
-        ema_decay=config.train.ema or None,
+    return Hyperparameters(
+        learning_rate=np.float32(optim.learning_rate),
+        head_learning_rate=np.float32(optim.head_learning_rate or optim.learning_rate),
+        layer_decay=np.float32(optim.layer_decay),
+        weight_decay=np.float32(optim.weight_decay),
+        clip_norm=np.float32(optim.clip_norm or math.inf),
+        # The warm-up ends before the last step, or a very short run would never leave rate 0.
+        warmup_steps=np.int32(min(math.ceil(optim.warmup * steps), steps - 1)),
+        total_steps=np.int32(steps),
     )
-    # The warm-up ends before the last step, or a very short run would never leave rate 0.
-    warmup = min(math.ceil(optim.warmup * steps), steps - 1)
-    return jax.tree.map(np.float32, rates)._replace(
-        warmup_steps=np.int32(warmup), total_steps=np.int32(steps)
-    )
-
-
-def _dropout_rates(config: ConfigDict, checkpoint: DropoutRates) -> DropoutRates:
-    chosen = DropoutRates(
-        config.model.dropout, config.model.attention_dropout, config.model.dropout
-    )
-    rates = (own if rate is None else rate for rate, own in zip(chosen, checkpoint, strict=True))
-    return DropoutRates(*(np.float32(rate) if rate else None for rate in rates))

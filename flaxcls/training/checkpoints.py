@@ -14,6 +14,7 @@ class Checkpoints:
     """Orbax commits by renaming, so a checkpoint is whole or absent however the process ends."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._latest = folder.absolute() / "latest"
         self._final = folder.absolute() / "final"
 
@@ -38,8 +39,12 @@ class Checkpoints:
     def drop_latest(self) -> None:
         shutil.rmtree(self._latest, ignore_errors=True)
 
+    @property
+    def has_final(self) -> bool:
+        return self._final.exists()
+
     def final_facts(self) -> dict[str, Any] | None:
-        return ocp.metadata(self._final).custom_metadata if self._final.exists() else None
+        return ocp.metadata(self._final).custom_metadata if self.has_final else None
 
     def load_final(self) -> Weights:
         return ocp.load(self._final)

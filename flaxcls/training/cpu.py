@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-_COMPILER_OPTIONS = {
+_COMPILER_OPTIONS: dict[str, Any] = {
     # Otherwise the kernel library also takes elementwise work, which XLA's own loops do faster.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_prefer_vector_width": 512,

@@ -1,15 +1,14 @@
-"""AdamW with a rate for each depth, and the moving average of the weights."""
+"""AdamW with a rate for each depth."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from flaxcls.models.weights import Weights, depth_of, is_matrix
+from flaxcls.models.weights import depth_of, is_matrix
 
 # The share of the peak rate, given the share of the steps after the warm-up that have passed.
 SCHEDULES: dict[str, Callable[[Array], Array]] = {
@@ -29,7 +28,6 @@ class Hyperparameters(NamedTuple):
     clip_norm: Any  # infinite for no clipping
     warmup_steps: Any
     total_steps: Any
-    ema_decay: Any = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Optimizer:
             for depth in range(self.layers + 1)
         }
         peaks[str(None)] = numbers.head_learning_rate
-        steps = [
+        return optax.chain(
             optax.clip_by_global_norm(numbers.clip_norm),
             optax.scale_by_adam(),
             optax.add_decayed_weights(numbers.weight_decay, _by_name(is_matrix)),
@@ -63,31 +61,7 @@ class Optimizer:
                 {group: optax.scale(-peak * share) for group, peak in peaks.items()},
                 _by_name(lambda name: str(depth_of(name))),
             ),
-        ]
-        if numbers.ema_decay is not None:
-            steps.append(track_average(numbers.ema_decay, step))
-        return optax.chain(*steps)
-
-
-class AverageState(NamedTuple):
-    average: Weights
-
-
-def track_average(decay: Float[Array, ""], step: Int[Array, ""]) -> optax.GradientTransformation:
-    """Keeps an exponential average of the updated weights; last in a chain, and changes nothing.
-
-    The decay is capped at (1 + step) / (10 + step), so the average spans about the last tenth of
-    the steps so far and a short run is not dominated by its untrained start.
-    """
-
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, AverageState]:
-        kept = jnp.minimum(decay, (1 + step) / (10 + step))
-        updated = optax.apply_updates(params, updates)
-        return updates, AverageState(optax.incremental_update(updated, state.average, 1 - kept))
-
-    return optax.GradientTransformation(
-        lambda params: AverageState(jax.tree.map(jnp.copy, params)), update
-    )
+        )
 
 
 def _by_name(rule: Callable[[str], Any]) -> Callable[[Any], dict[str, Any]]:

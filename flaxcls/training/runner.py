@@ -12,6 +12,7 @@ import numpy as np
 
 from flaxcls.data.batches import Batch
 from flaxcls.errors import DivergedError
+from flaxcls.training.averaging import Average, update_averages
 from flaxcls.training.optimizer import Optimizer
 from flaxcls.training.sharding import Devices
 from flaxcls.training.step import Constants, Objective, StepMetrics, TrainState, train_step
@@ -43,7 +44,7 @@ class Work:
 
 
 class StepRunner:
-    """Owns the state, since each step donates the one before."""
+    """Owns the state and the averages, since each step donates the ones before."""
 
     def __init__(
         self,
@@ -51,15 +52,20 @@ class StepRunner:
         optimizer: Optimizer,
         constants: Constants,
         state: TrainState,
+        averages: list[Average],
         devices: Devices,
         work: Work,
     ) -> None:
         self.state = state
+        self.averages = averages
         self.work = work
         self._statics = (objective, optimizer)
         self._constants = constants
         self._devices = devices
         self._programs: dict[Any, jax.stages.Compiled] = {}
+        if averages:
+            update = devices.jit(update_averages, donate_argnames="averages")
+            self._update_averages = update.lower(averages, state.weights, state.step).compile()
 
     def run(self, batches: Iterable[Batch]) -> Iterator[dict[str, Any]]:
         """Takes a step on each batch, and yields each step's line of the log."""
@@ -70,6 +76,9 @@ class StepRunner:
             self._count(batch)
             batch = self._devices.split(batch)
             self.state, metrics = self._program(batch)(self._constants, self.state, batch)
+            if self.averages:
+                weights, steps = self.state.weights, self.state.step
+                self.averages = self._update_averages(self.averages, weights, steps)
             in_flight.append(metrics)
             if len(in_flight) > _STEPS_IN_FLIGHT:
                 yield self._report(in_flight.popleft())

@@ -1,7 +1,6 @@
 """Where arrays live: the state is replicated, and a batch is split along its shard axis."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +8,7 @@ import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from flaxcls.errors import UserError
-from flaxcls.training import cpu
+from flaxcls.training import compilation, cpu
 
 Tree = TypeVar("Tree")
 
@@ -17,6 +16,7 @@ Tree = TypeVar("Tree")
 class Devices:
     def __init__(self, devices: Sequence[jax.Device] | None = None) -> None:
         cpu.run_on_calling_thread()
+        compilation.keep_programs_on_disk()
         devices = devices or jax.local_devices()
         self.count = len(devices)
         self.platform: str = devices[0].platform
@@ -35,7 +35,7 @@ class Devices:
 
     def jit(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
         """`jax.jit`, tuned for these devices. Equal calls share their compiled programs."""
-        return _jit(function, self.platform, **options)
+        return compilation.jit(function, self.platform, **options)
 
     def training(self) -> contextlib.AbstractContextManager[None]:
         """The context in which to take many steps."""
@@ -48,9 +48,3 @@ class Devices:
                 f"train.platform is {platform}, but JAX found only {self}. Check that JAX is "
                 f"installed for the {platform.upper()} and that no other process holds it."
             )
-
-
-@functools.cache
-def _jit(function: Callable[..., Any], platform: str, **options: Any) -> jax.stages.Wrapped:
-    compiler_options = cpu.compiler_options() if platform == "cpu" else None
-    return jax.jit(function, compiler_options=compiler_options, **options)

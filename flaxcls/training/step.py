@@ -19,16 +19,11 @@ Objective: TypeAlias = Callable[[Weights, Batch, PRNGKeyArray, Any], Float[Array
 
 
 class TrainState(NamedTuple):
-    """What a step changes, and so what a checkpoint holds."""
+    """What a step changes."""
 
     step: Int[Array, ""]
     weights: Weights
     optimizer_state: optax.OptState
-
-    @property
-    def scored_weights(self) -> Weights:
-        """The average of the weights where the optimiser keeps one, or else the weights."""
-        return optax.tree.get(self.optimizer_state, "average", self.weights)
 
 
 class Constants(NamedTuple):

@@ -25,7 +25,7 @@ def test_a_run_learns_and_accounts_for_itself(run):
 
 
 def test_repeating_a_finished_run_trains_nothing(run, train, monkeypatch):
-    monkeypatch.setattr(finetuning, "fit", None)
+    monkeypatch.setattr(finetuning, "fit_together", None)
     assert train({"train.epochs": 12}, workdir=run.path).metrics == run.metrics
 
 

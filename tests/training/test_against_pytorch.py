@@ -18,8 +18,8 @@ STEPS, WARMUP = 20, 2
 
 
 def train_in_pytorch(config):
-    preparer = Preparer(FRAME)
-    job = preparer.job(config)
+    preparer = Preparer()
+    job = preparer.job(FRAME, config)
     spec, shapes, optim = job.backbone.spec, job.network.weight_shapes(), config.optim
     start = to_torch(complete(preparer.pretrained(job), spec, shapes, config.seed), spec)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(

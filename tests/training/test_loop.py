@@ -35,7 +35,7 @@ def test_a_run_killed_in_its_second_epoch_ends_as_an_uninterrupted_one(train, re
             assert process.poll() is None
             time.sleep(0.01)
         process.kill()
-    assert 60 < folder.checkpoints.latest_facts()["history"]["steps"] < 120
+    assert 60 < folder.checkpoints.latest_facts()["steps"] < 120
     with pytest.raises(flaxcls.UserError, match="has not finished"):
         flaxcls.load(folder.path)
 
@@ -67,9 +67,9 @@ def test_four_devices_take_the_same_steps_as_one(train, recipe, toy_file, tmp_pa
     ],
 )
 def test_frozen_weights_stay_and_the_others_move(train, toy_file, freeze, frozen):
-    run, preparer = train({"model.freeze": freeze}), Preparer(toy_file)
+    run, preparer = train({"model.freeze": freeze}), Preparer()
     trained = weights_of(run)
-    for name, before in preparer.pretrained(preparer.job(run.config)).items():
+    for name, before in preparer.pretrained(preparer.job(toy_file, run.config)).items():
         assert np.array_equal(trained[name], before) == name.startswith(frozen), name
 
 

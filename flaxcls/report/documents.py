@@ -1,0 +1,142 @@
+"""What a run's and a study's reports say, and in what order."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flaxcls.config.building import flatten
+from flaxcls.config.studies import describe_settings
+from flaxcls.evaluation.metrics import confusion_matrix, score_classes
+from flaxcls.evaluation.outcomes import Arm, Outcome
+from flaxcls.evaluation.reference import describe_defeat
+from flaxcls.evaluation.results import find_panels
+from flaxcls.report import comparison, plots
+from flaxcls.report.blocks import Block, Code, Details, Figure, Heading, Table, Text
+from flaxcls.report.data import describe_data
+from flaxcls.report.examples import confident_mistakes, fixed_and_broken
+from flaxcls.report.scores import class_table, confusion_table, run_summary
+
+
+def run_document(outcome: Outcome, metrics: dict[str, Any]) -> list[Block]:
+    (arm,), defeat = outcome.arms, describe_defeat(metrics)
+    with plots.styled():
+        curves = Figure(plots.curves([arm], outcome.metric), "The loss is averaged over stretches.")
+    return [
+        Heading(f"Run of {arm.name}", 1),
+        *run_summary(metrics),
+        *([Text(defeat, "warning")] if defeat else []),
+        Heading("Training"),
+        curves,
+        *_closer_look(outcome, arm, ""),
+        *_data_and_settings(outcome, ""),
+    ]
+
+
+def study_document(outcomes: Sequence[Outcome], results: dict[str, Any]) -> list[Block]:
+    columns = comparison.columns_of(results, dev=False)
+    blocks: list[Block] = [
+        Heading(f"Study on {', '.join(outcome.name for outcome in outcomes)}", 1),
+        *comparison.winner_sentences(results),
+    ]
+    with plots.styled():
+        caption = "Each arm's lift over the baseline. An interval that crosses 0 is inconclusive."
+        blocks += [Figure(plots.forest(columns), caption), *comparison.study_summary(results)]
+        tables = [table for table in map(comparison.sensitivity_table, columns) if table.rows]
+        if tables:
+            blocks.append(Details("The smallest difference that each arm could show", tables))
+        if dev_columns := [c for c in comparison.columns_of(results, True) if c not in columns]:
+            sections = [block for c in dev_columns for block in comparison.verdict_section(c)]
+            blocks.append(Details("The verdicts on dev, which chose the winner", sections))
+        for outcome in outcomes:
+            where = f" on {outcome.name}" * (len(outcomes) > 1)
+            blocks += _one_data_set(outcome, results["data"][outcome.name], where)
+    return blocks
+
+
+def _one_data_set(outcome: Outcome, data: dict[str, Any], where: str) -> Iterator[Block]:
+    if trained := [arm for arm in outcome.arms if arm.trials]:
+        yield Heading(f"Curves{where}")
+        yield from _sweeps(outcome, data)
+        yield Figure(plots.curves(trained, outcome.metric), "Means over seeds.")
+        yield Heading(f"Arm by arm{where}")
+        yield from (Details(arm.name, list(_arm_details(outcome, arm, data))) for arm in trained)
+    if winner := data["winner"]:
+        yield Heading(f"The winner{where}")
+        yield Text(f"{winner['name']}, seed {winner['seed']}. In the study's folder:")
+        run, recipe = shlex.quote(winner["run"]), shlex.quote(winner["recipe"])
+        yield Code(f"flaxcls export {run} DIR\nflaxcls train DATA --config={recipe} --workdir=RUN")
+        arm = next(arm for arm in outcome.arms if arm.name == winner["name"])
+        yield from _closer_look(outcome, arm, where)
+    yield from _data_and_settings(outcome, where)
+
+
+def _reported_sets(outcome: Outcome) -> list[str]:
+    return [name for name in outcome.sets if name != "dev"] or outcome.sets
+
+
+def _entry(outcome: Outcome, data: dict[str, Any], arm: Arm, name: str) -> dict[str, Any]:
+    return data["sets"][name]["arms"][outcome.arms.index(arm)]
+
+
+def _closer_look(outcome: Outcome, arm: Arm, where: str) -> Iterator[Block]:
+    for name in filter(arm.was_scored_on, _reported_sets(outcome)):
+        split, logits = arm.corpus.splits[name], arm.best_trial.logits[name]
+        yield Heading(f"Classes and mistakes: {name}{where}", 3)
+        yield class_table(score_classes(split.targets, [logits], arm.corpus.labels))
+        yield confusion_table(**confusion_matrix(split.targets, logits, arm.corpus.labels))
+        yield from confident_mistakes(arm, name)
+
+
+def _arm_details(outcome: Outcome, arm: Arm, data: dict[str, Any]) -> Iterator[Block]:
+    baseline = outcome.arms[0]
+    if arm.settings:
+        yield Code(describe_settings(arm.settings))
+    for name in _reported_sets(outcome):
+        entry, base = (_entry(outcome, data, each, name) for each in (arm, baseline))
+        if not entry["scores"]:
+            continue
+        compared = arm is not baseline and entry["paired"]
+        by_seed = ", ".join(f"{score:.4f}" for score in entry["scores"])
+        yield Text(f"{outcome.metric} on {name}, by seed: {by_seed}.")
+        yield class_table(entry["per_class"], base["per_class"] if compared else None)
+        if compared:
+            yield from fixed_and_broken(arm, baseline, name, find_panels(outcome, name)[0].rows)
+
+
+def _sweeps(outcome: Outcome, data: dict[str, Any]) -> Iterator[Figure]:
+    """Score against each varied number, with a line for each choice of the other settings."""
+    keys = list(dict.fromkeys(key for arm in outcome.arms for key in arm.settings))
+    for key in keys:
+        places = {arm: x for arm in outcome.arms if (x := _place(arm, key)) is not None}
+        lines: dict[str, list[Arm]] = {}
+        for arm in places:
+            others = {other: value for other, value in arm.settings.items() if other != key}
+            lines.setdefault(describe_settings(others) or "baseline", []).append(arm)
+        lines = {name: arms for name, arms in lines.items() if len(set(map(places.get, arms))) > 1}
+        series: dict[str, dict[str, list[plots.Point]]] = {}
+        for split in _reported_sets(outcome):
+            for name, arms in lines.items():
+                for arm in arms:
+                    if (entry := _entry(outcome, data, arm, split))["scores"]:
+                        point = plots.Point(places[arm], entry["mean"], entry["spread"] or 0)
+                        series.setdefault(split, {}).setdefault(name, []).append(point)
+        if series:
+            label = "training rows" if key == "data.train_fraction" else key
+            caption = f"Score against {label}. Bars are standard deviations over seeds."
+            yield Figure(plots.sweep(label, outcome.metric, series), caption)
+
+
+def _place(arm: Arm, key: str) -> float | None:
+    if key == "data.train_fraction":
+        return len(arm.corpus.splits["train"])
+    value = flatten(arm.config).get(key)
+    return value if type(value) in (int, float) else None
+
+
+def _data_and_settings(outcome: Outcome, where: str) -> Iterator[Block]:
+    yield Heading(f"Data and settings{where}")
+    yield from map(Text, describe_data(outcome.summary).splitlines())
+    settings = flatten(outcome.arms[0].config)
+    rows = [[key, str(value)] for key, value in settings.items() if value is not None]
+    title = "Every setting" + " of the baseline" * (len(outcome.arms) > 1)
+    yield Details(title, [Table(["setting", "value"], rows, words=2)])

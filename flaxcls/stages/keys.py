@@ -1,0 +1,73 @@
+"""The key that each stage's result is stored under: a hash of exactly what decides it."""
+
+import json
+from typing import Any
+
+import xxhash
+
+from flaxcls.config.building import flatten
+from flaxcls.data.corpus import Corpus
+from flaxcls.stages.defaults import dropout_rates, frozen_depth
+from flaxcls.stages.preparation import Job
+
+# Raise one when a change to the code alters that stage's results by more than rounding.
+VERSIONS = {"fit": 1, "predict": 1, "reference": 1}
+
+# Any setting not listed here decides the fit, so a new one can never be served a stale result.
+_DECIDE_NOTHING = ("train.checkpoint_every", "train.platform")
+_SEEN_IN_THE_INPUTS = ("data.", "tests.", "model.name")
+_ACT_AFTER_THE_STEPS = ("train.ema", "train.metric", "train.patience")
+
+
+def deciding_settings(job: Job) -> dict[str, Any]:
+    """The settings that matter beyond their effect on the tokens, targets and weights."""
+    ignored = (*_DECIDE_NOTHING, *_SEEN_IN_THE_INPUTS)
+    return {key: value for key, value in flatten(job.config).items() if not key.startswith(ignored)}
+
+
+def fit_key(job: Job) -> str:
+    """Equal for jobs that take the same steps and look at the same dev set. Test plays no part."""
+    config, spec, splits = job.config, job.backbone.spec, job.corpus.splits
+    settings = deciding_settings(job) | dict.fromkeys(_ACT_AFTER_THE_STEPS)
+    settings |= {  # different spellings of one choice
+        "model.freeze": frozen_depth(config, spec),
+        "model.dropout": dropout_rates(config, spec),
+        "model.attention_dropout": None,
+        "optim.head_learning_rate": config.optim.head_learning_rate or config.optim.learning_rate,
+        "train.eval_every": "dev" in splits and min(job.eval_every, job.steps),
+    }
+    inputs = {
+        name: [job.tokens[name].fingerprint, splits[name].targets, splits[name].seen_in_train]
+        for name in ("train", "dev")
+        if name in splits
+    }
+    return _key("fit", job.backbone.fingerprint, len(job.corpus.labels), inputs, settings)
+
+
+def model_key(job: Job) -> str:
+    """Equal for jobs that end with the same weights."""
+    train = job.config.train
+    choice = [train.metric, train.patience] if "dev" in job.corpus.splits else None
+    return _key("fit", fit_key(job), train.ema, choice)
+
+
+def group_key(models: list[str]) -> str:
+    """Of one fit in progress, which holds a view for each of these models."""
+    return _key("fit", models)
+
+
+def prediction_key(model: str, job: Job, split: str) -> str:
+    return _key("predict", model, job.tokens[split].fingerprint)
+
+
+def reference_key(corpus: Corpus) -> str:
+    return _key("reference", corpus.fingerprint, corpus.has_positive)
+
+
+def _key(stage: str, *parts: Any) -> str:
+    text = json.dumps(
+        [stage, VERSIONS[stage], *parts],
+        sort_keys=True,
+        default=lambda array: xxhash.xxh3_128_hexdigest(array.tobytes()),
+    )
+    return xxhash.xxh3_128_hexdigest(text.encode())

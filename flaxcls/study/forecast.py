@@ -1,0 +1,136 @@
+"""A dry run: the stages of a study, which are shared or done, and how long the rest should take."""
+
+import itertools
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flaxcls.data.tokens import Tokenizer
+from flaxcls.stages.defaults import frozen_depth
+from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.stages.task import FineTuning
+from flaxcls.study.folder import StudyFolder
+from flaxcls.study.plan import Member, Plan
+from flaxcls.training.inference import compute_logits
+from flaxcls.training.runner import Work
+from flaxcls.training.sharding import Devices
+
+_SECONDS_TO_SAMPLE, _TEXTS_TO_SAMPLE = 1.0, 128
+
+
+def forecast(preparer: Preparer, folder: StudyFolder, plans: Sequence[Plan]) -> dict[str, Any]:
+    timer = _Timer(preparer)
+    stages = [
+        {"data": plan.name} | stage for plan in plans for stage in _stages(plan, folder, timer)
+    ]
+    return {"stages": stages, "seconds": sum(stage["seconds"] for stage in stages)}
+
+
+def _stages(plan: Plan, folder: StudyFolder, timer: "_Timer") -> Iterator[dict[str, Any]]:
+    def stage(name: str, arms: list[str], count: int, to_do: int, seconds: float = 0) -> Any:
+        return {"stage": name, "arms": arms, "count": count, "to_do": to_do, "seconds": seconds}
+
+    store = folder.store
+    for name, product in (
+        ("read", lambda job: job.corpus.fingerprint),
+        ("tokenise", lambda job: tuple(tokens.fingerprint for tokens in job.tokens.values())),
+    ):
+        sharing: dict[Hashable, list[str]] = {}
+        for arm in plan.arms:
+            sharing.setdefault(product(arm.jobs[0]), []).append(arm.name)
+        yield from (stage(name, arms, 1, 0) for arms in sharing.values())
+    everyone = [arm.name for arm in plan.arms]
+    yield stage("TF-IDF", everyone, 1, int(not store.has_reference(plan.baseline.corpus)))
+
+    def sharers(members: list[Member]) -> list[str]:
+        return [arm.name for arm, _ in members]
+
+    for names, group in itertools.groupby(plan.fits(), sharers):
+        fits = list(group)
+        failed = {
+            arm for arm, job in itertools.chain(*fits) if "failure" in (store.record(job) or {})
+        }
+        pending = [
+            [job for arm, job in members if not store.is_done(job) and arm not in failed]
+            for members in fits
+        ]
+        to_fit = [
+            lacking
+            for jobs in pending
+            if (lacking := [job for job in jobs if not folder.has_weights(job)])
+        ]
+        yield stage("fit", names, len(fits), len(to_fit), sum(map(timer.fit_seconds, to_fit)))
+        jobs = list(itertools.chain(*pending))
+        seconds = sum(timer.predict_seconds(job, store.unpredicted(job)) for job in jobs)
+        yield stage("predict", names, sum(map(len, fits)), len(jobs), seconds)
+
+
+class _Speed(NamedTuple):
+    """Seconds for each real token."""
+
+    training: float
+    predicting: float
+
+
+class _Timer:
+    """Times a few real steps of each kind of model. Their programs stay in the cache."""
+
+    def __init__(self, preparer: Preparer) -> None:
+        self._preparer = preparer
+        self._speeds: dict[Hashable, _Speed] = {}
+
+    def fit_seconds(self, jobs: list[Job]) -> float:
+        """If early stopping does not end it sooner."""
+        job = jobs[0]
+        tokens = job.config.train.epochs * len(job.tokens["train"].ids)
+        reviews = -(-job.steps // job.eval_every) * len({each.config.train.ema for each in jobs})
+        dev = ["dev"] * ("dev" in job.tokens)
+        return tokens * self._speed(job).training + reviews * self.predict_seconds(job, dev)
+
+    def predict_seconds(self, job: Job, splits: list[str]) -> float:
+        return sum(len(job.tokens[split].ids) for split in splits) * self._speed(job).predicting
+
+    def _speed(self, job: Job) -> _Speed:
+        config, lengths = job.config, job.tokens["train"].lengths
+        kind = (
+            job.network,
+            frozen_depth(config, job.backbone.spec),
+            config.train.batch_size,
+            config.train.accumulation,
+            int(lengths.mean()).bit_length(),
+        )
+        if kind not in self._speeds:
+            self._speeds[kind] = self._measure(job)
+        return self._speeds[kind]
+
+    def _measure(self, job: Job) -> _Speed:
+        devices = Devices()
+        tuning = FineTuning([job], self._preparer.pretrained(job), devices)
+        # At rate 0 the work is the same, and no arm can diverge.
+        constants = tuning.task.constants
+        still = constants.optimizer_numbers._replace(
+            learning_rate=np.float32(0), head_learning_rate=np.float32(0)
+        )
+        task = replace(tuning.task, constants=constants._replace(optimizer_numbers=still))
+        runner, batch = task.start(devices), next(task.batches(0))
+        with devices.training():
+            list(runner.run([batch]))  # compiles, and faults the memory in
+            runner.work = Work()
+            while runner.work.seconds < _SECONDS_TO_SAMPLE:
+                list(runner.run([batch]))
+
+        split = job.corpus.splits["train"]
+        texts, pairs = (
+            split.texts[:_TEXTS_TO_SAMPLE],
+            split.pairs and split.pairs[:_TEXTS_TO_SAMPLE],
+        )
+        tokens = Tokenizer(job.backbone.tokenizer_json, job.token_settings).encode(texts, pairs)
+        weights = devices.replicate(tuning.whole_model(task.weights))
+        compute_logits(job.network, weights, tokens, devices)
+        started = time.perf_counter()
+        compute_logits(job.network, weights, tokens, devices)
+        predicting = (time.perf_counter() - started) / len(tokens.ids)
+        return _Speed(runner.work.seconds / runner.work.tokens, predicting)

@@ -1,0 +1,125 @@
+"""Turns a study and its data into checked jobs, and finds the fits that they share."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from flaxcls.config.building import ConfigSource, build_config, parse_settings
+from flaxcls.config.studies import Settings, Study
+from flaxcls.data.tables import Source
+from flaxcls.errors import UserError
+from flaxcls.stages.fitting import checked_job
+from flaxcls.stages.keys import fit_key, model_key, prediction_key
+from flaxcls.stages.preparation import Job, Preparer
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedArm:
+    name: str
+    settings: Settings
+    config: ConfigDict  # as given: what depends on the data or the model is still unset
+    jobs: list[Job]  # one for each seed
+
+
+class Member(NamedTuple):
+    arm: PlannedArm
+    job: Job
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every arm on one data set, the baseline first."""
+
+    name: str
+    arms: list[PlannedArm]
+
+    @property
+    def baseline(self) -> Job:
+        return self.arms[0].jobs[0]
+
+    def fits(self) -> list[list[Member]]:
+        """The jobs that share each fit. An arm's seeds come together."""
+        fits: dict[str, list[Member]] = {}
+        for arm in self.arms:
+            for job in arm.jobs:
+                fits.setdefault(fit_key(job), []).append(Member(arm, job))
+        return list(fits.values())
+
+    def repeats(self) -> dict[str, str]:
+        """The arms that change nothing on this data, each with the earlier arm that it equals."""
+        first: dict[tuple[str, ...], str] = {}
+        for arm in self.arms:
+            first.setdefault(_results_of(arm.jobs[0]), arm.name)
+        twins = {arm.name: first[_results_of(arm.jobs[0])] for arm in self.arms}
+        return {name: twin for name, twin in twins.items() if name != twin}
+
+
+def make_plans(
+    preparer: Preparer,
+    data: Source | Sequence[Source] | None,
+    study: Study,
+    recipe: ConfigSource,
+    overrides: Mapping[str, Any] | None,
+) -> list[Plan]:
+    """Every config is checked before any file is read, and every job before any is trained."""
+    overrides = parse_settings(overrides)
+    if clashing := sorted(study.controlled_keys & overrides.keys()):
+        raise UserError(f"The study varies {clashing[0]}, so leave out --config.{clashing[0]}.")
+    base = build_config(recipe, study.baseline)
+    sources = _name_sources(data, study)
+    configs = {}
+    for name, (_, own) in sources.items():
+        for arm, settings in study.arms.items():
+            with _blaming(arm, study):
+                configs[name, arm] = build_config(base, own, overrides, settings)
+
+    plans = []
+    for name, (source, _) in sources.items():
+        arms = []
+        for arm, settings in study.arms.items():
+            config = configs[name, arm]
+            seeded = (build_config(config, {"seed": config.seed + n}) for n in range(study.seeds))
+            own_source = None if "data.train" in settings else source
+            with _blaming(arm, study):
+                jobs = [checked_job(preparer, own_source, each) for each in seeded]
+            arms.append(PlannedArm(arm, settings, config, jobs))
+        plans.append(Plan(name, arms))
+        if not plans[-1].baseline.corpus.held_out:
+            raise UserError("Arms need a test or a dev set. Supply one, or raise its fraction.")
+    return plans
+
+
+@contextlib.contextmanager
+def _blaming(arm: str, study: Study) -> Iterator[None]:
+    """Names the arm in a refusal. What the baseline cannot do is a fault of the whole study."""
+    try:
+        yield
+    except UserError as error:
+        if arm == next(iter(study.arms)):
+            raise
+        raise UserError(f"In the arm {arm!r}: {error}") from error
+
+
+def _results_of(job: Job) -> tuple[str, ...]:
+    model = model_key(job)
+    return tuple(prediction_key(model, job, split) for split in job.corpus.held_out)
+
+
+def _name_sources(
+    data: Source | Sequence[Source] | None, study: Study
+) -> dict[str, tuple[Source | None, Settings]]:
+    """Data given to the command takes the place of the study's own."""
+    given: list[Any] = list(data) if isinstance(data, list | tuple) else [data] * (data is not None)
+    if not given:
+        return {name: (None, own) for name, own in study.data.items()} or {"data": (None, {})}
+    paths = [Path(source) if isinstance(source, str | os.PathLike) else None for source in given]
+    names = [path.resolve().name.partition(".")[0] if path else "data" for path in paths]
+    return {
+        f"{name}-{number}" if names.count(name) > 1 else name: (source, {})
+        for number, (name, source) in enumerate(zip(names, given, strict=True), 1)
+    }

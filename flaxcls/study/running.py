@@ -1,0 +1,116 @@
+"""Does the stages of a plan that the store lacks."""
+
+import statistics
+from collections.abc import Sequence
+
+import jax
+
+from flaxcls.evaluation.outcomes import Arm, Outcome
+from flaxcls.progress import log
+from flaxcls.stages.fitting import Model
+from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.study.folder import StudyFolder
+from flaxcls.study.plan import Member, Plan, PlannedArm
+
+
+class Runner:
+    """Keeps the weights of only those runs that may yet win, unless `keep_weights`."""
+
+    def __init__(
+        self, preparer: Preparer, folder: StudyFolder, plans: Sequence[Plan], keep_weights: bool
+    ) -> None:
+        self._preparer, self._folder, self._store = preparer, folder, folder.store
+        self._plans, self._keep_weights = plans, keep_weights
+        self._crashes: dict[PlannedArm, str] = {}
+
+    def run(self, plan: Plan) -> None:
+        fits = [members for members in plan.fits() if self._pending(members)]
+        for number, members in enumerate(fits, 1):
+            if pending := self._pending(members):
+                where = f"{plan.name}: " * (len(self._plans) > 1)
+                names = " | ".join(member.arm.name for member in pending)
+                log.info(
+                    f"[{number}/{len(fits)}] {where}{names}, seed {members[0].job.config.seed}"
+                )
+                self._complete(plan, pending)
+
+    def refit(self, plan: Plan, member: Member) -> None:
+        """Brings back weights that were not kept."""
+        if not self._folder.has_weights(member.job) and not self._failure(member.arm):
+            log.info(f"Training {member.arm.name} again, since its weights were not kept.")
+            for job, model in self._fit(plan, [member]).items():
+                self._store.weights(job).save_final(*model)
+
+    def outcome(self, plan: Plan) -> Outcome:
+        arms = []
+        for arm in plan.arms:
+            failure, job = self._failure(arm), arm.jobs[0]
+            trials = [] if failure else list(map(self._store.trial, arm.jobs))
+            arms.append(Arm(arm.name, arm.settings, job.config, job.corpus, trials, failure))
+        baseline = plan.baseline
+        return Outcome(plan.name, baseline.summary, self._store.reference(baseline.corpus), arms)
+
+    def _pending(self, members: list[Member]) -> list[Member]:
+        return [
+            member
+            for member in members
+            if not self._store.is_done(member.job) and not self._failure(member.arm)
+        ]
+
+    def _complete(self, plan: Plan, members: list[Member]) -> None:
+        store, to_fit = self._store, []
+        for member in members:
+            job = member.job
+            if store.record(job) and self._folder.has_weights(job):
+                store.predict(job, self._folder.load_weights(job))
+            else:
+                to_fit.append(member)
+        if any(store.record(job) for _, job in to_fit):
+            log.info("  Training it again to score new texts, since its weights were not kept.")
+        models = self._fit(plan, to_fit) if to_fit else {}
+        wanted = self._worth_keeping()
+        for job, model in models.items():
+            if store.key(job) in map(store.key, wanted) and not store.weights(job).has_final:
+                store.weights(job).save_final(*model)
+        store.keep_only_weights_of(wanted)
+
+    def _fit(self, plan: Plan, members: list[Member]) -> dict[Job, Model]:
+        jobs = [job for _, job in members]
+        boards = [self._folder.board(plan.name, arm.name, job) for arm, job in members]
+        try:
+            models = self._store.fit(jobs, self._preparer.pretrained(jobs[0]), boards)
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            # Not stored, since another machine may have the memory.
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            self._crashes |= {arm: f"Training failed: {reason}" for arm, _ in members}
+            models = {}
+        for arm, _ in members:
+            if failure := self._failure(arm):
+                log.warning(f"  {arm.name}: {failure}")
+        return models
+
+    def _failure(self, arm: PlannedArm) -> str | None:
+        for job in arm.jobs:
+            if failure := (self._store.record(job) or {}).get("failure"):
+                return f"{failure} (seed {job.config.seed})"
+        return self._crashes.get(arm)
+
+    def _worth_keeping(self) -> list[Job]:
+        if self._keep_weights:
+            return [job for plan in self._plans for arm in plan.arms for job in arm.jobs]
+        return [job for plan in self._plans for job in self._contenders(plan)]
+
+    def _contenders(self, plan: Plan) -> list[Job]:
+        """The best seed so far of the baseline, of the leader on dev and of each unfinished arm."""
+        best, means, unfinished = {}, {}, []
+        for arm in plan.arms:
+            records = {job: record for job in arm.jobs if (record := self._store.record(job))}
+            if records and not self._failure(arm):
+                merits = {job: record["training"]["dev_merit"] for job, record in records.items()}
+                best[arm] = max(merits, key=merits.__getitem__)
+                if len(records) < len(arm.jobs):
+                    unfinished.append(arm)
+                elif merits[best[arm]]:
+                    means[arm] = statistics.fmean(merit[0] for merit in merits.values())
+        leader = max(means, key=means.__getitem__, default=None)
+        return [job for arm, job in best.items() if arm in (plan.arms[0], leader, *unfinished)]
