@@ -56,8 +56,8 @@ def study_document(outcomes: Sequence[Outcome], results: dict[str, Any]) -> list
 def _one_data_set(outcome: Outcome, data: dict[str, Any], where: str) -> Iterator[Block]:
     if trained := [arm for arm in outcome.arms if arm.trials]:
         yield Heading(f"Curves{where}")
-        yield from _sweeps(outcome, data)
         yield Figure(plots.curves(trained, outcome.metric), "Means over seeds.")
+        yield from _sweeps(outcome, data)
         yield Heading(f"Arm by arm{where}")
         yield from (Details(arm.name, list(_arm_details(outcome, arm, data))) for arm in trained)
     if winner := data["winner"]:
@@ -103,7 +103,7 @@ def _arm_details(outcome: Outcome, arm: Arm, data: dict[str, Any]) -> Iterator[B
             yield from fixed_and_broken(arm, baseline, name, find_panels(outcome, name)[0].rows)
 
 
-def _sweeps(outcome: Outcome, data: dict[str, Any]) -> Iterator[Figure]:
+def _sweeps(outcome: Outcome, data: dict[str, Any]) -> Iterator[Block]:
     """Score against each varied number, with a line for each choice of the other settings."""
     keys = list(dict.fromkeys(key for arm in outcome.arms for key in arm.settings))
     for key in keys:
@@ -123,7 +123,11 @@ def _sweeps(outcome: Outcome, data: dict[str, Any]) -> Iterator[Figure]:
         if series:
             label = "training rows" if key == "data.train_fraction" else key
             caption = f"Score against {label}. Bars are standard deviations over seeds."
-            yield Figure(plots.sweep(label, outcome.metric, series), caption)
+            figure = Figure(plots.sweep(label, outcome.metric, series), caption)
+            says_more_than_the_forest = len(set(places.values())) > 2
+            yield (
+                figure if says_more_than_the_forest else Details(f"Score against {label}", [figure])
+            )
 
 
 def _place(arm: Arm, key: str) -> float | None:

@@ -8,6 +8,7 @@ import rich.table
 import rich.text
 from rich import box
 from rich.console import Console
+from rich.segment import Segments
 
 from flaxcls.config.building import shipped_configs
 from flaxcls.config.options import OPTIONS, TEST_SET
@@ -16,6 +17,7 @@ from flaxcls.report.comparison import duration, study_summary, winner_sentences
 from flaxcls.report.data import describe_data
 
 _MOST_LABELS_LISTED = 30
+_ANY_WIDTH = 10_000
 _STYLES = {"better": "green", "worse": "red", "warning": "red", "faint": "dim", "lead": "bold"}
 
 
@@ -62,14 +64,14 @@ def print_forecast(forecast: dict[str, Any]) -> None:
         [
             stage["data"],
             stage["stage"],
-            users(stage["arms"]),
+            "each of those" if stage["stage"] == "predict" else users(stage["arms"]),
             f"{stage['to_do']} of {stage['count']} to do" if stage["to_do"] else "done",
             duration(stage["seconds"]) if stage["seconds"] else "",
         ]
         for stage in stages
     ]
     fits = sum(stage["to_do"] for stage in stages if stage["stage"] == "fit")
-    total = f"Fits to train: {fits}. Expected time: {duration(forecast['seconds'])}."
+    total = f"Fits to train: {fits}. Expected time: {duration(forecast['seconds'])} and start-up."
     _print([Table(["data", "stage", "for", "state", "time"], rows, words=4), Text(total, "lead")])
 
 
@@ -83,21 +85,41 @@ def print_options() -> None:
 
 
 def _print(blocks: Iterable[Block]) -> None:
-    console = Console(width=None if sys.stdout.isatty() else 1000)  # a pipe has no width to wrap to
+    console = Console(width=None if sys.stdout.isatty() else _ANY_WIDTH)
     for block in blocks:
         match block:
             case Heading(text):
                 console.print(_plain(""), _plain(text, "lead"), sep="\n")
             case Text(text, tone):
                 console.print(_plain(text, tone))
-            case Table(header, _, words):
-                table = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-                for index, name in enumerate(header):
-                    side: Any = "left" if index < words else "right"
-                    table.add_column(_plain(name), justify=side, overflow="fold")
-                for row in block.cells:
-                    table.add_row(*(_plain(cell.text, cell.tone) for cell in row))
-                console.print(table)
+            case Table():
+                _print_table(console, block)
+
+
+def _print_table(console: Console, block: Table) -> None:
+    table, room = _rich_table(block), console.options.update_width(_ANY_WIDTH)
+    console.print()
+    if block.words > 1 or console.measure(table, options=room).maximum <= console.width:
+        console.print(table)
+    else:  # each name gets a line of its own, where wrapping would chop up names and numbers
+        numbers = _rich_table(Table(block.header[1:], [row[1:] for row in block.rows], words=0))
+        header, rule, *lines = console.render_lines(numbers, room, pad=False, new_lines=True)
+        console.print(Segments([*header, *rule]), crop=False)
+        for (name, *_), line in zip(block.cells, lines, strict=True):
+            console.print(_plain(name.text, name.tone))
+            console.print(Segments(line), crop=False)
+    console.print()
+
+
+def _rich_table(block: Table) -> rich.table.Table:
+    table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    table.pad_edge = False
+    for index, name in enumerate(block.header):
+        side: Any = "left" if index < block.words else "right"
+        table.add_column(_plain(name), justify=side, overflow="fold")
+    for row in block.cells:
+        table.add_row(*(_plain(cell.text, cell.tone) for cell in row))
+    return table
 
 
 def _plain(text: str, tone: str = "") -> rich.text.Text:

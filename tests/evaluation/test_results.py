@@ -144,3 +144,12 @@ def test_reports_show_everything_and_keep_users_text_as_text(tmp_path, capsys):
     for text in ("".join(page.texts), markdown, printed):
         for words in ("+10.0 (+14.3%)", "53.4", "diverged", "8.0 s (1.1x)", "would help most"):
             assert words in text
+
+
+def test_a_narrow_terminal_chops_up_neither_names_nor_numbers(capsys, monkeypatch):
+    name = "optim.learning_rate=0.0003, optim.layer_decay=0.9"
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    terminal.print_study(results_of(arm("base", 0.7, 0.7), arm(name, 0.7, 0.6975)))
+    printed = capsys.readouterr().out
+    assert f"\n{name}\n" in printed and "inconclusive" in printed and "7.0 s (1.0x)" in printed
