@@ -1,6 +1,7 @@
 """The command line: a thin layer over the Python functions of the same names."""
 
 import argparse
+import io
 import json
 import os
 import shlex
@@ -18,9 +19,13 @@ _RUN = "a folder that `flaxcls train` wrote, or a study's folder for its winner"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # whatever the locale, as files are
     try:
         words, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
-        arguments = _parser().parse_args(words)
+        arguments = _parse(words)
+        if "data.train" in overrides and getattr(arguments, "data", None):
+            raise UserError(f"Give either DATA or {_OVERRIDE}data.train.")
         if overrides and not arguments.takes_overrides:
             raise UserError(f"This command takes no {_OVERRIDE}KEY settings.")
         arguments.overrides = overrides
@@ -83,6 +88,7 @@ def _predict(arguments: argparse.Namespace) -> None:
     if texts:
         import pandas as pd
 
+        flaxcls.load(arguments.run).check_input(paired=bool(pairs))
         data = pd.DataFrame({"text": texts} | ({"text_pair": pairs} if pairs else {}))
     output = arguments.output or sys.stdout
     flaxcls.predict(arguments.run, data, output, arguments.probabilities, arguments.overrides)
@@ -109,7 +115,7 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="flaxcls", description=flaxcls.__doc__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
@@ -154,7 +160,9 @@ def _parser() -> argparse.ArgumentParser:
     predict("--probabilities", action="store_true", help="add every class's probability")
     export("folder", metavar="DIR", help="a new or empty folder, or an earlier export")
     demo("--workdir", default="flaxcls-demo", help="the folder to write (default: flaxcls-demo)")
-    return parser
+    if words and words[0] in commands.choices:  # lets an option stand before an optional DATA
+        return commands.choices[words[0]].parse_intermixed_args(words[1:])
+    return parser.parse_args(words)
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -7,9 +7,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from flaxcls.errors import UserError
 
 _PARTIAL = ".partial-"
+_CLUTTER = (_PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded where it can be. `Path.expanduser` raises on a name such as `~draft`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def content_hash(*paths: Path, prefix: str = "") -> str:
+    digest = xxhash.xxh3_128(prefix.encode())
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 24):
+                digest.update(block)
+    return digest.hexdigest()
 
 
 @contextlib.contextmanager
@@ -41,10 +58,10 @@ def read_json(path: Path) -> Any:
 
 
 def require_unused(folder: Path, purpose: str) -> None:
-    """Refuses a path that holds anything, apart from what an interrupted write left."""
+    """Refuses a path that holds anything, apart from what a file manager or a cut write left."""
     if folder.is_file():
         raise UserError(f"{folder} is a file. Name a new or empty folder for the {purpose}.")
-    if folder.is_dir() and any(not path.name.startswith(_PARTIAL) for path in folder.iterdir()):
+    if folder.is_dir() and any(not path.name.startswith(_CLUTTER) for path in folder.iterdir()):
         raise UserError(
             f"{folder} holds files that are not a flaxcls {purpose}. Name a new or empty folder."
         )

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import subprocess
 import sys
@@ -34,6 +35,8 @@ def test_the_verbs_from_a_file_to_an_export(cli, recipe, toy_file, tmp_path):
     printed = cli("predict", run, "--text=rice and soup", "--text=goal, the 球", "--text=").out
     predictions = [row["prediction"] for row in csv.DictReader(printed.splitlines())]
     assert predictions[:2] == ["food", "sport"] and len(predictions) == 3
+    assert cli("predict", run, "--probabilities", toy_file).out.count("\n") == 201
+    assert "cannot take pairs" in cli("predict", run, "--text=a", "--text-pair=b", status=2).err
     cli("export", run, tmp_path / "export")
     assert (tmp_path / "export" / "model.safetensors").exists()
 
@@ -45,6 +48,8 @@ def test_the_verbs_from_a_file_to_an_export(cli, recipe, toy_file, tmp_path):
         ("train missing.csv", "--workdir"),
         ("train missing.csv --workdir=run --config.optim.lr=1", "optim.learning_rate"),
         ("train missing.csv --workdir=run --config.seed", "needs a value"),
+        ("train a.csv --workdir=run --config.data.train=b.csv", "either DATA or"),
+        ("export ~nobody-at-all out", "not a flaxcls run"),
         ("evaluate . data.csv", "not a flaxcls run"),
         ("predict run", "either a DATA file or --text"),
         ("export run out --config.seed=1", "takes no"),
@@ -56,6 +61,12 @@ def test_a_mistake_exits_2_with_one_line(cli, tmp_path, monkeypatch, words, mess
     out, err = cli(*words.split(), status=2)
     assert message in err
     assert (out, err.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
+
+
+def test_piped_output_is_utf_8_in_any_locale(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["predict", str(run.path), "--text=米汤"]) == 0
+    assert "米汤,food" in sys.stdout.buffer.getvalue().decode()
 
 
 def test_help_loads_no_heavy_library():

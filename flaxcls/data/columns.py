@@ -51,7 +51,8 @@ def find_columns(
         label = label or finder.by_name(clues.LABEL_NAMES, "label" if labelled else None)
     if trained_on is not None and trained_on.text_pair and not (text and pair):
         text, pair = finder.pair_by_content(trained_on, text, pair)
-    text = text or finder.by_name(clues.TEXT_NAMES, "text") or finder.text_by_content()
+    text = text or finder.by_name(clues.TEXT_NAMES, "text")
+    text = text or finder.text_by_content(needs_words=trained_on is not None and table.has_header)
     if seek_label and label is None and (labelled or not table.has_header):
         label = finder.label_by_content(required=labelled)
     return Columns(text, pair, label, group)
@@ -134,8 +135,8 @@ class _Finder:
             texts.reverse()
         return text or self._take(texts[0]), pair or self._take(texts[-1])
 
-    def text_by_content(self) -> str:
-        candidates = self._texts() or self._possible()
+    def text_by_content(self, needs_words: bool) -> str:
+        candidates = self._texts() or ([] if needs_words else self._possible())
         if len(candidates) != 1:
             roles = ("text", "text_pair") if len(self._texts()) > 1 else ("text",)
             raise self._error("has no column that is obviously the text.", *roles)

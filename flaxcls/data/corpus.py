@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns, find_columns
 from flaxcls.data.examples import Examples, check_named_labels, read_examples
-from flaxcls.data.labels import Relabelling, check_classes, count_labels, name_classes
-from flaxcls.data.rows import listing
+from flaxcls.data.headers import transpose
+from flaxcls.data.labels import Relabelling, check_classes, count_labels, fold_label, name_classes
+from flaxcls.data.rows import SAMPLE_ROWS, Table, listing
 from flaxcls.data.sources import SPLITS, Source, SplitSet, choose_split, is_split_set
 from flaxcls.data.splits import carve, find_clusters, take_share
-from flaxcls.data.summaries import count_duplicates, label_notes, measure_lengths
+from flaxcls.data.summaries import count_duplicates, label_notes, measure_lengths, overlap_notes
 from flaxcls.data.tables import open_tables
 from flaxcls.errors import UserError
 
@@ -78,13 +79,14 @@ def read_corpus(
     """
     notes: list[str] = []
     sources, columns, labels = _read_sources(_find_sources(source, options, notes), options, notes)
+    classes = {name: read.classes(labels, "the labels of train") for name, read in sources.items()}
     tests = tests or {}
     for name, own in tests.items():
         with _naming_the_options_of(name):
             sources[name] = _read_for_scoring(own.test, own, labels, columns)
+            classes[name] = sources[name].classes(labels, "the labels of train")
             check_named_labels(own, [sources[name]], inherited=options)
     check_named_labels(options, sources.values())
-    classes = {name: read.classes(labels, "the labels of train") for name, read in sources.items()}
     targets = {name: _first_classes(rows) for name, rows in classes.items()}
     carved = _carve_missing(sources, targets["train"], options, notes)
     identities, rows = sources["train"].identities, carved["train"]
@@ -124,7 +126,7 @@ def read_corpus(
         **count_duplicates(sources["train"], classes["train"]),
         "multi_label_rows": multi_label_rows,
         "characters": measure_lengths(sources.values()),
-        "notes": notes + label_notes(sources, labels),
+        "notes": notes + overlap_notes(sources) + label_notes(sources, labels),
     }
     return Corpus(splits, labels, columns, summary, multi_label_rows, bool(options.positive))
 
@@ -135,9 +137,11 @@ def read_evaluation_split(
     labels: Sequence[str],
     trained_on: Columns,
     split: str | None = None,
+    inherited: ConfigDict | None = None,
 ) -> tuple[Split, dict[str, Any]]:
     """Rows to score a model on, and an account of them. A folder gives test, or else dev."""
     examples = _read_for_scoring(source, options, labels, trained_on, split)
+    check_named_labels(options, [examples], inherited)
     targets = _first_classes(examples.classes(labels, "the model's labels"))
     rows, unseen = np.arange(len(examples)), np.zeros(len(examples), bool)
     return _select(examples, targets, rows, unseen), examples.describe()
@@ -167,7 +171,6 @@ def _read_for_scoring(
             test = "test" in split_set and read("test", split_set["test"], labelled=False)
             examples = test or read("dev", split_set["dev"])
     examples.require_rows()
-    examples.classes(labels, "the model's labels")
     for line, names in zip(examples.lines, examples.labels, strict=True):
         if len(names) > 1:
             raise UserError(
@@ -221,10 +224,21 @@ def _read_sources(
         read[name] = read_examples(table, found, options, labels, train.label_separator)
         if not read[name]:
             lack = "labelled rows" if found.label else f"column {columns.label!r}"
+            # Only a folder's split with hidden labels, as in GLUE, gives way to carved rows.
+            if options[name] or (not found.label and _has_column_of(labels, table)):
+                raise UserError(
+                    f"{table.name} has no {lack}. Its columns are {listing(table.columns)}."
+                )
             notes.append(
                 f"The supplied {name} split ({table.name}) is set aside: it has no {lack}."
             )
     return {name: examples for name, examples in read.items() if examples}, columns, labels
+
+
+def _has_column_of(labels: Sequence[str], table: Table) -> bool:
+    columns = transpose([cells for _, cells in islice(table.rows(), SAMPLE_ROWS)])
+    classes = set(map(fold_label, labels))
+    return any(cells and classes.issuperset(map(fold_label, cells)) for cells in columns)
 
 
 def _carve_missing(

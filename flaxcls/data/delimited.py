@@ -1,6 +1,7 @@
 """CSV and its relatives. The separator is whichever one makes the table rectangular."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ from flaxcls.data.rows import SAMPLE_ROWS, Row, Table, is_blank, quote
 from flaxcls.errors import UserError
 
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_SNAKE_CASE = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)+")
 _SETTINGS = ("encoding", "separator", "header")
 
 
@@ -188,12 +190,15 @@ def _rectangular(readings: list[_Reading]) -> _Reading:
 def _one_column(file: TextFile, headers: HeaderFinder) -> Table:
     header = headers.find([(n, [line]) for n, line in islice(file.filled_lines(), 1)])
     dialect = _Dialect("\n", quoted=False)
-    # Under a header, a program may have quoted the cells. Without one, quotes are text.
+    # Under a header or in a .csv, a program may have quoted the cells. Elsewhere, quotes are text.
     with suppress(_BrokenRowError):
         as_csv = _Dialect(",")
-        first = headers.find(list(islice((r for r in as_csv.rows(file) if r[1]), 1)))
-        if first.number and all(len(cells) <= 1 for _, cells in as_csv.rows(file)):
+        top = list(islice((row for row in as_csv.rows(file) if row[1]), 1))
+        first, declared = headers.find(top), file.suffix == ".csv"
+        if (first.number or declared) and all(len(cells) <= 1 for _, cells in as_csv.rows(file)):
             header, dialect = first, as_csv
+            if headers.present is None and top and _SNAKE_CASE.fullmatch(top[0][1][0]):
+                header = Header(*top[0])
     last = max((number for number, _ in file.filled_lines()), default=0)
 
     def rows() -> Iterator[Row]:

@@ -14,6 +14,7 @@ from pathlib import Path
 import chardet
 
 from flaxcls.errors import UserError, did_you_mean
+from flaxcls.files import user_path
 
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
@@ -62,7 +63,7 @@ def local_path(source: str | os.PathLike[str]) -> Path:
     if not name:
         raise UserError("The path of the data is empty.")
     try:
-        path = Path(name).expanduser()
+        path = user_path(name)
         if path.exists():
             return path
         neighbours = [str(other) for other in path.parent.glob("*")]

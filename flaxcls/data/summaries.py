@@ -34,6 +34,18 @@ def measure_lengths(sources: Iterable[Examples]) -> dict[str, int]:
     return {"median": int(median), "p95": int(p95), "max": int(longest)}
 
 
+def overlap_notes(sources: Mapping[str, Examples]) -> list[str]:
+    """Leaks between supplied files, other than copies of training texts."""
+    notes, dev = [], sources.get("dev")
+    trained_groups = set(map(fold_label, set(sources["train"].groups or ()))) - {""}
+    for name, examples in list(sources.items())[1:]:
+        if count := sum(fold_label(group) in trained_groups for group in examples.groups or ()):
+            notes.append(f"Warning: {count:,} rows of {name} are in a group that train has too.")
+        if dev and name != "dev" and (count := np.isin(examples.identities, dev.identities).sum()):
+            notes.append(f"{count:,} rows of {name} are also in dev, which chooses the weights.")
+    return notes
+
+
 def label_notes(sources: Mapping[str, Examples], labels: Sequence[str]) -> list[str]:
     """Each decision about the labels that the user may want to overrule."""
     names = {fold_label(label): label for label in labels}

@@ -6,12 +6,13 @@ from typing import Any
 
 import safetensors.numpy
 
+from flaxcls.errors import UserError
 from flaxcls.exporting.card import model_card
-from flaxcls.files import read_json, replacing, require_unused, write_json, write_text
+from flaxcls.files import content_hash, read_json, replacing, require_unused, write_json, write_text
 from flaxcls.models.families import read_architecture
 from flaxcls.models.weights import Weights, to_torch
 
-# Lists the files of an export, which a later export to the same folder may replace.
+# An export's files with their hashes. A later export to the folder may replace unedited ones.
 _RECEIPT = "flaxcls_export.json"
 
 
@@ -25,7 +26,7 @@ def write_export(
     _clear(folder)
     tokenizer_files = sorted(path.name for path in tokenizer.glob("[!.]*"))
     files = ["config.json", "model.safetensors", "README.md", *tokenizer_files]
-    write_json(folder / _RECEIPT, {"files": files})
+    write_json(folder / _RECEIPT, dict.fromkeys(files))
 
     spec, labels = read_architecture(manifest["model_config"]), manifest["labels"]
     with replacing(folder / "model.safetensors") as partial:
@@ -42,11 +43,18 @@ def write_export(
         "dtype": "float32",
     }
     write_json(folder / "config.json", config)  # last, so that half an export does not load
+    write_json(folder / _RECEIPT, {name: content_hash(folder / name) for name in files})
 
 
 def _clear(folder: Path) -> None:
-    if not (folder / _RECEIPT).is_file():
+    receipt = folder / _RECEIPT
+    if not receipt.is_file():
         require_unused(folder, "export")
         return
-    for name in read_json(folder / _RECEIPT)["files"]:
-        (folder / Path(name).name).unlink(missing_ok=True)
+    written = {folder / Path(name).name: hashed for name, hashed in read_json(receipt).items()}
+    for path, hashed in written.items():
+        if hashed and path.exists() and content_hash(path) != hashed:
+            raise UserError(f"{path} was edited after the export. Name another folder.")
+    write_json(receipt, dict.fromkeys(path.name for path in written))
+    for path in written:
+        path.unlink(missing_ok=True)

@@ -10,11 +10,10 @@ import huggingface_hub
 import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some checkpoints hold)
 import numpy as np
 import safetensors.numpy
-import xxhash
 
 from flaxcls.data.tokens import TokenSettings
 from flaxcls.errors import ModelUnavailableError, UserError
-from flaxcls.files import read_json, write_json
+from flaxcls.files import content_hash, read_json, user_path, write_json
 from flaxcls.models.families import find_family, read_architecture
 
 DEFAULT_MODELS = {"en": "FacebookAI/roberta-base", "zh": "google-bert/bert-base-chinese"}
@@ -52,7 +51,7 @@ class Backbone:
     @property
     def public_name(self) -> str:
         """The name without any of this machine's folders."""
-        folder = Path(self.name).expanduser()
+        folder = user_path(self.name)
         return folder.resolve().name if folder.is_dir() else self.name
 
     @property
@@ -66,12 +65,7 @@ class Backbone:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Of the content, since a name or a folder may come to hold another model."""
-        digest = xxhash.xxh3_128(f"{self.spec}{self.tokenizer_json}".encode())
-        for path in self._weight_files:
-            with path.open("rb") as file:
-                while block := file.read(1 << 24):
-                    digest.update(block)
-        return digest.hexdigest()
+        return content_hash(*self._weight_files, prefix=f"{self.spec}{self.tokenizer_json}")
 
     def save_tokenizer(self, folder: Path, settings: TokenSettings) -> None:
         """Saves it so that a stock tokenizer, asked to truncate, does what training did."""
@@ -104,7 +98,7 @@ class Backbone:
         raise UserError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
 
     def _fetch(self, patterns: list[str]) -> Path:
-        folder = Path(self.name).expanduser()
+        folder = user_path(self.name)
         if folder.is_dir():
             return folder
         if not _HUB_NAME.fullmatch(self.name):

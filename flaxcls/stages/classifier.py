@@ -13,12 +13,13 @@ from scipy.special import softmax
 from flaxcls.config.building import build_config, reading_options
 from flaxcls.data.columns import Columns
 from flaxcls.data.corpus import read_evaluation_split
+from flaxcls.data.rows import as_cell
 from flaxcls.data.tables import Source
 from flaxcls.data.texts import text_hashes
 from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
 from flaxcls.errors import UserError
 from flaxcls.exporting.pytorch import write_export
-from flaxcls.files import read_json
+from flaxcls.files import read_json, user_path
 from flaxcls.models.classifier import Network
 from flaxcls.models.families import read_architecture
 from flaxcls.models.weights import Weights
@@ -35,8 +36,7 @@ class Classifier:
     def __init__(self, run: str | os.PathLike[str]) -> None:
         self.folder = find_run(run)
         self._manifest = self.folder.read_manifest()
-        if not self.folder.metrics.exists():
-            raise UserError(f"{run} has not finished training. Repeat its command to resume it.")
+        self.folder.check_is_whole()
         self.path = self.folder.path
         self.labels: tuple[str, ...] = tuple(self._manifest["labels"])
         self.columns = Columns(**self._manifest["columns"])
@@ -64,14 +64,17 @@ class Classifier:
     def logits(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None
     ) -> Float[np.ndarray, "texts classes"]:
-        if pairs is None and self.columns.text_pair is not None:
-            raise UserError("This model was trained on pairs, so each text needs its second text.")
-        if pairs is not None and self.columns.text_pair is None:
-            raise UserError("This model was trained on single texts, and cannot take pairs.")
+        self.check_input(paired=pairs is not None)
         texts, pairs = _strings(texts), None if pairs is None else _strings(pairs)
         if pairs is not None and len(pairs) != len(texts):
             raise UserError(f"There are {len(texts)} texts but {len(pairs)} second texts.")
         return self._logits(self._tokenizer.encode(texts, pairs))
+
+    def check_input(self, paired: bool) -> None:
+        if not paired and self.columns.text_pair is not None:
+            raise UserError("This model was trained on pairs, so each text needs its second text.")
+        if paired and self.columns.text_pair is None:
+            raise UserError("This model was trained on single texts, and cannot take pairs.")
 
     def evaluate(
         self, data: Source, split: str | None = None, overrides: Mapping[str, Any] | None = None
@@ -80,7 +83,9 @@ class Classifier:
         from flaxcls.evaluation.metrics import score_split  # predicting needs no scikit-learn
 
         options = reading_options(overrides, self.config)
-        rows, source = read_evaluation_split(data, options, self.labels, self.columns, split)
+        rows, source = read_evaluation_split(
+            data, options, self.labels, self.columns, split, self.config.data
+        )
         tokens = self._tokenizer.encode(rows.texts, rows.pairs)
         seen = np.isin(text_hashes(rows.texts, rows.pairs), np.load(self.folder.train_hashes))
         truncated = int((tokens.uncut_lengths > tokens.lengths).sum())
@@ -90,7 +95,7 @@ class Classifier:
 
     def export(self, folder: str | os.PathLike[str]) -> Path:
         """Writes a folder that `transformers.AutoModelForSequenceClassification` loads."""
-        destination = Path(folder).expanduser()
+        destination = user_path(folder)
         weights = self.folder.checkpoints.load_final()
         write_export(destination, self._manifest, self.metrics, weights, self.folder.tokenizer)
         return destination
@@ -142,4 +147,4 @@ def _strings(texts: Iterable[str]) -> list[str]:
     for index, text in enumerate(texts):
         if not isinstance(text, str):
             raise UserError(f"Text {index} is {text!r}, which is not a string.")
-    return texts
+    return list(map(as_cell, texts))

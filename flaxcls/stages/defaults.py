@@ -57,6 +57,8 @@ def resolve(config: ConfigDict, spec: Architecture, rows: int, classes: int) -> 
             f"{spec.max_length} tokens."
         )
     if frozen_depth(config, spec) == spec.layers:
+        if optim.layer_decay != 1:
+            raise UserError("optim.layer_decay has nothing to act on when every layer is frozen.")
         optim.learning_rate = optim.learning_rate or _FROZEN_ENCODER_RATE
     optim.learning_rate = optim.learning_rate or _rate_for(spec.width)
     train.metric = train.metric or ("positive_f1" if data.positive else "macro_f1")

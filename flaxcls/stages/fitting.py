@@ -40,8 +40,9 @@ def checked_job(preparer: Preparer, data: Source | None, config: ConfigDict) -> 
             "whole class names, set --config.data.label_separator=none."
         )
     dev = corpus.splits.get("dev")
-    if dev is None and config.train.patience:
-        raise UserError("train.patience needs a dev set: supply one, or raise data.dev_fraction.")
+    for key in ("train.patience", "train.eval_every"):
+        if dev is None and config[key]:
+            raise UserError(f"{key} needs a dev set: supply one, or raise data.dev_fraction.")
     if dev is not None:
         classes = set(dev.targets[deciding_rows(dev.seen_in_train)].tolist())
         if config.train.metric == "auc" and len(classes) < 2:

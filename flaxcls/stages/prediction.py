@@ -1,5 +1,6 @@
 """Labels a file or a frame, a few thousand rows at a time and in their order."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -13,10 +14,12 @@ from scipy.special import softmax
 
 from flaxcls.config.building import reading_options
 from flaxcls.data.columns import find_columns
+from flaxcls.data.sources import Dataset
 from flaxcls.data.tables import Source, open_table
 from flaxcls.data.texts import cell_text
 from flaxcls.errors import UserError
-from flaxcls.progress import progress_bar
+from flaxcls.files import user_path
+from flaxcls.progress import log, progress_bar
 from flaxcls.report.writers import Rows, open_writer
 from flaxcls.stages.classifier import Classifier
 from flaxcls.stages.run_folder import RunFolder
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_AT_ONCE = 4096
+_OUR_COLUMNS = ("prediction", "confidence")
 
 
 def predict(
@@ -41,10 +45,15 @@ def predict(
     """
     classifier = Classifier(run)
     options = reading_options(overrides)
+    for key in ("skip_labels", "label_map", "label_separator"):
+        if options[key] is not None:
+            raise UserError(f"data.{key} has no effect here, since predicting reads no labels.")
     table = open_table(data, options, dataclasses.astuple(classifier.columns))
     found = find_columns(table, options, labelled=False, trained_on=classifier.columns)
     inputs = [table.columns.index(name) for name in (found.text, found.text_pair) if name]
     columns = prediction_columns(table.columns, classifier.labels, probabilities)
+    read = " and ".join(repr(table.columns[index]) for index in inputs)
+    log.info(f"Labelling the column {read} of {table.name} ({table.layout}).")
 
     def chunks() -> Iterator[Rows]:
         rows = (cells for _, cells in table.rows())
@@ -59,7 +68,7 @@ def predict(
     if output is None:
         return _as_frame(data, columns, list(itertools.chain(*chunks())), len(table.columns))
     if isinstance(output, str | os.PathLike):
-        _refuse_overwriting(Path(output).expanduser(), data, classifier.folder)
+        _refuse_overwriting(user_path(output), data, classifier.folder)
     with open_writer(output, columns) as write:
         for chunk in chunks():
             write(chunk)
@@ -72,7 +81,7 @@ def prediction_columns(
     """`given`, then our columns, numbered where the user already has one of that name."""
     columns = list(given)
     taken = {name.casefold() for name in given}
-    for name in ("prediction", "confidence", *(f"p_{label}" for label in labels if probabilities)):
+    for name in (*_OUR_COLUMNS, *(f"p_{label}" for label in labels if probabilities)):
         names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
         columns.append(next(name for name in names if name.casefold() not in taken))
         taken.add(columns[-1].casefold())
@@ -93,15 +102,23 @@ def _as_frame(data: Source, columns: list[str], rows: Rows, given: int) -> "pd.D
     import pandas as pd
 
     frame = pd.DataFrame(rows, columns=columns)
+    if isinstance(data, Dataset):
+        data = data.to_pandas()  # type: ignore[attr-defined]
     if isinstance(data, pd.DataFrame):  # keeps the user's index and types
         return data.assign(**{name: frame[name].to_numpy() for name in columns[given:]})
     return frame
 
 
 def _refuse_overwriting(output: Path, data: Source, run: RunFolder) -> None:
-    if not output.exists():
+    """Only earlier predictions are replaced."""
+    if not output.is_file() or not output.stat().st_size:
         return
-    if isinstance(data, str | os.PathLike) and output.samefile(Path(data).expanduser()):
+    if isinstance(data, str | os.PathLike) and output.samefile(user_path(data)):
         raise UserError(f"The output {output} is the input. Name another file.")
-    if output.samefile(run.step_log) or output.resolve().parent == run.predictions.resolve():
+    if output.resolve().parent == run.predictions.resolve():
         raise UserError(f"The output {output} is part of the run. Name another file.")
+    columns: list[str] = []
+    with contextlib.suppress(UserError):
+        columns = open_table(output, reading_options(None), _OUR_COLUMNS).columns
+    if not all(any(column.lower().startswith(name) for column in columns) for name in _OUR_COLUMNS):
+        raise UserError(f"{output} exists, and does not hold predictions. Name another file.")

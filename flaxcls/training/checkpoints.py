@@ -1,5 +1,6 @@
 """Orbax checkpoints: the latest state of a fit in progress, and the weights of a finished one."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,18 @@ from typing import Any
 import jax
 from orbax.checkpoint import v1 as ocp
 
+from flaxcls.errors import UserError
 from flaxcls.models.weights import Weights
+
+
+def require_storable(folder: Path) -> None:
+    """Orbax takes `[` for a pattern and silently saves nothing usable; it takes `\\` for `/`."""
+    for character in sorted({"[", "\\"} - {os.sep}):
+        if character in str(folder.absolute()):
+            raise UserError(
+                f"Checkpoints cannot be stored under a path that holds {character}, as "
+                f"{folder.absolute()} does. Name another work folder."
+            )
 
 
 class Checkpoints:
@@ -47,7 +59,11 @@ class Checkpoints:
         return ocp.metadata(self._final).custom_metadata if self.has_final else None
 
     def load_final(self) -> Weights:
-        return ocp.load(self._final)
+        try:
+            return ocp.load(self._final)
+        except (OSError, ValueError) as error:
+            reason = str(error).partition("\n")[0][:200]
+            raise UserError(f"The weights in {self._final} cannot be read: {reason}") from error
 
     def _open(self) -> Any:
         return ocp.training.Checkpointer(

@@ -224,3 +224,21 @@ def test_evaluation_takes_the_named_split_or_test_or_dev(write, tmp_path):
     assert texts(split="dev") == ["from dev"]
     with pytest.raises(UserError, match="no test split to choose"):
         texts(dev, "test")
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_test_file_with_another_label_column_is_not_set_aside(write, tmp_path, named):
+    train = write("train.csv", TRAIN)
+    test = write("test.csv", ["one more text,a", "and another,b"], header="text,gold")
+    with pytest.raises(UserError, match=r"has no column 'label'\. Its columns are 'text', 'gold'"):
+        read_corpus(*((train, options(test=test)) if named else (tmp_path, options())))
+
+
+def test_leaks_between_supplied_files_are_counted(write):
+    rows = [f"{row},user{number % 10}" for number, row in enumerate(TRAIN)]
+    train = write("train.csv", rows, header="text,label,user")
+    test = write("test.csv", ["one more,a,User3", "another,b,guest"], header="text,label,user")
+    notes = read_corpus(train, options(test=test, group="user")).summary["notes"]
+    assert "1 rows of test are in a group that train has too" in notes[0]
+    notes = read_corpus(train, options(test=test, dev=test)).summary["notes"]
+    assert "2 rows of test are also in dev" in notes[0]

@@ -60,5 +60,8 @@ def test_an_export_replaces_only_an_export(run, tmp_path):
     notes.write_text("mine")
     run.export(tmp_path / "export")
     assert notes.read_text() == "mine"
+    (tmp_path / "export" / "README.md").write_text("my own card")
+    with pytest.raises(UserError, match=r"README\.md was edited"):
+        run.export(tmp_path / "export")
     with pytest.raises(UserError, match="not a flaxcls export"):
         run.export(tmp_path)

@@ -62,6 +62,18 @@ def test_a_moved_run_needs_neither_its_data_nor_its_model(train, checkpoint, toy
     assert (moved.predict_proba(["rice and tea"]) == expected).all()
 
 
+@pytest.mark.parametrize("part", ["checkpoints", "tokenizer"])
+def test_half_a_run_is_refused(run, tmp_path, part):
+    shutil.copytree(run.path, tmp_path / "run", ignore=shutil.ignore_patterns(part))
+    with pytest.raises(UserError, match=f"lacks .*{part}"):
+        flaxcls.export(tmp_path / "run", tmp_path / "export")
+
+
+def test_a_path_that_would_lose_the_checkpoint_is_refused(train, tmp_path):
+    with pytest.raises(UserError, match="Name another work folder"):
+        train(workdir=tmp_path / "exp[1]" / "run")
+
+
 def test_a_newer_format_is_refused(run, tmp_path):
     manifest = shutil.copytree(run.path, tmp_path / "run") / "run.json"
     write_json(manifest, read_json(manifest) | {"flaxcls_run_format": 99})
@@ -74,6 +86,8 @@ def test_a_newer_format_is_refused(run, tmp_path):
     [
         ({"train.platform": "tpu"}, "found only 1 CPU device"),
         ({"train.patience": 1, **NO_SPLITS}, "needs a dev set"),
+        ({"train.eval_every": 1, **NO_SPLITS}, "needs a dev set"),
+        ({"model.freeze": 2, "optim.layer_decay": 0.5}, "nothing to act on"),
         ({"model.freeze": 3}, "has only 2 layers"),
         ({"data.max_length": 512}, "reads at most 66"),
     ],

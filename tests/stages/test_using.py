@@ -96,3 +96,33 @@ def test_wrong_arguments_are_named(run, arguments, message):
 
 def test_no_texts_give_no_predictions(run):
     assert run.predict([]) == []
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".xlsx"])
+def test_predict_replaces_predictions_and_no_other_file(run, tmp_path, suffix):
+    for rows in (FRESH[:3], FRESH[:1]):
+        flaxcls.predict(run.path, rows, tmp_path / f"out{suffix}")
+    (tmp_path / f"mine{suffix}").write_text("text,label\nkeep,me\n")
+    with pytest.raises(UserError, match="does not hold predictions"):
+        flaxcls.predict(run.path, FRESH, tmp_path / f"mine{suffix}")
+
+
+@pytest.mark.parametrize("header", ["customer_message", False])
+def test_a_quoted_one_column_csv_gives_its_texts(run, tmp_path, header):
+    texts = ["It broke, twice", 'He said "no"\nand left', "fine"]
+    pd.Series(texts).to_csv(tmp_path / "one.csv", index=False, header=header and [header])
+    assert list(flaxcls.predict(run.path, tmp_path / "one.csv").iloc[:, 0]) == texts
+
+
+def test_numbers_are_not_taken_for_the_text(run):
+    with pytest.raises(UserError, match="no column that is obviously the text"):
+        flaxcls.predict(run.path, pd.DataFrame({"id": [1, 2], "price": [3.5, 4.5]}))
+
+
+def test_half_an_emoji_is_no_error(run):
+    assert run.predict(["rice \ud83d"]) == run.predict(["rice \ufffd"])
+
+
+def test_evaluate_refuses_a_misspelt_label_option(run):
+    with pytest.raises(UserError, match="Did you mean food"):
+        run.evaluate(FRESH, overrides={"data.skip_labels": "fod"})
