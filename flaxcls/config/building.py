@@ -12,6 +12,7 @@ from ml_collections import ConfigDict, config_dict
 from flaxcls.config.options import OPTIONS, POSITIVE_METRICS, READING_KEYS, TASK_KEYS
 from flaxcls.config.values import find_option, parse_value
 from flaxcls.errors import UserError, did_you_mean
+from flaxcls.files import user_path
 
 ConfigSource: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -78,6 +79,14 @@ def named_test_sets(config: ConfigDict) -> dict[str, ConfigDict]:
     return sections
 
 
+def input_paths(config: ConfigDict) -> dict[str, Path]:
+    """The settings that name a file or a folder on this machine, with its absolute path."""
+    keys = ("data.train", "data.dev", "data.test", "model.name")
+    named = {key: config[key] for key in (*keys, *(f"tests.{name}.data" for name in config.tests))}
+    paths = {key: user_path(name).absolute() for key, name in named.items() if name}
+    return {key: path for key, path in paths.items() if path.exists()}
+
+
 def flatten(settings: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """Nested settings under dotted keys."""
 
@@ -101,7 +110,7 @@ def read_config_file(source: ConfigSource, kind: str) -> ConfigDict | Mapping[st
     """What a file, given by path or by shipped name, holds. Any other source is already read."""
     if not isinstance(source, str | os.PathLike):
         return source or {}
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.is_file():
         shipped, name = shipped_configs(kind), str(source).removesuffix(".py")
         if name not in shipped:
@@ -146,8 +155,6 @@ def _check_combinations(config: ConfigDict) -> None:
             "train.accumulation splits a batch, so it cannot exceed train.batch_size "
             f"({config.train.batch_size})."
         )
-    if config.model.freeze == "encoder" and config.optim.layer_decay != 1:
-        raise UserError("optim.layer_decay has no layers to act on when model.freeze is encoder.")
     if config.train.metric in POSITIVE_METRICS and config.data.positive is None:
         raise UserError(f"train.metric is {config.train.metric}, so set data.positive to a label.")
     for name, given in config.tests.items():

@@ -48,8 +48,12 @@ class Arm:
         if not (self.was_scored_on(split) and other.was_scored_on(split)):
             return False
         ours, theirs = self.corpus.splits[split], other.corpus.splits[split]
+        sources = (arm.corpus.summary["sources"] for arm in (self, other))
+        files = {read.get(split, read["train"])["name"] for read in sources}
         return (
             self.corpus.labels == other.corpus.labels
+            # Another column of the same file is the same rows.
+            and (ours.text_fingerprint == theirs.text_fingerprint or len(files) == 1)
             and np.array_equal(ours.lines, theirs.lines)
             and np.array_equal(ours.targets, theirs.targets)
         )
@@ -61,7 +65,7 @@ class Outcome:
 
     name: str
     summary: dict[str, Any]
-    reference: dict[str, dict[str, Any]]
+    reference: dict[str, list[int]]  # the TF-IDF model's classes, for each held-out set
     arms: list[Arm]
 
     @property

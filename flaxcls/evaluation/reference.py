@@ -4,13 +4,14 @@ import warnings
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from flaxcls.config.options import POSITIVE_METRICS
 from flaxcls.data.corpus import Corpus, Split
-from flaxcls.evaluation.metrics import deciding_rows, deciding_scores, score
+from flaxcls.evaluation.metrics import deciding_scores, score
 
 # An SVM gives no probabilities, so it has no loss or AUC.
 _METRICS = ("accuracy", "macro_f1", "weighted_f1", "mcc")
@@ -22,8 +23,8 @@ _MOST_COEFFICIENTS = 50_000_000
 _TERM = r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S"
 
 
-def score_reference(corpus: Corpus) -> dict[str, dict[str, Any]]:
-    """For each held-out set, the scores on the rows that are not copies of training texts."""
+def predict_reference(corpus: Corpus) -> dict[str, list[int]]:
+    """The linear model's class for each row of each held-out set."""
     if not corpus.held_out:
         return {}
     train = corpus.splits["train"]
@@ -41,15 +42,18 @@ def score_reference(corpus: Corpus) -> dict[str, dict[str, Any]]:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model.fit([documents[row] for row in rows], train.targets[rows])
 
-    scores = {}
-    for name, split in corpus.held_out.items():
-        deciding = deciding_rows(split.seen_in_train)
-        decided = model.predict(_documents(split))[:, None] == np.arange(len(corpus.labels))
-        scores[name] = {
-            metric: score(metric, split.targets[deciding], decided[deciding])
-            for metric in _METRICS + POSITIVE_METRICS * corpus.has_positive
-        }
-    return scores
+    held_out = corpus.held_out.items()
+    return {name: model.predict(_documents(split)).tolist() for name, split in held_out}
+
+
+def score_reference(
+    corpus: Corpus, name: str, decisions: list[int], rows: Bool[np.ndarray, " examples"]
+) -> dict[str, Any]:
+    decided = np.array(decisions)[rows, None] == np.arange(len(corpus.labels))
+    return {
+        metric: score(metric, corpus.splits[name].targets[rows], decided)
+        for metric in _METRICS + POSITIVE_METRICS * corpus.has_positive
+    }
 
 
 def describe_defeat(metrics: dict[str, Any]) -> str | None:

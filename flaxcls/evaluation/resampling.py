@@ -12,11 +12,12 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.special import log_softmax, softmax
 
+from flaxcls.evaluation.metrics import Targets
+
 RESAMPLES = 1000
 _MOST_NUMBERS = 4_000_000  # in any array of one chunk of resamples
 
-Targets: TypeAlias = Int[np.ndarray, " examples"]
-Logits: TypeAlias = Float[np.ndarray, "runs examples classes"]
+LogitsByRun: TypeAlias = Float[np.ndarray, "runs examples classes"]
 ExampleWeights: TypeAlias = Float[np.ndarray, "examples resamples"]
 Resampled: TypeAlias = Float[np.ndarray, "runs resamples"]
 
@@ -24,7 +25,7 @@ Resampled: TypeAlias = Float[np.ndarray, "runs resamples"]
 def resample(
     metric: str,
     targets: Targets,
-    logits: Logits,
+    logits: LogitsByRun,
     clusters: Int[np.ndarray, " examples"],
     seed: int,
 ) -> Resampled:
@@ -38,7 +39,7 @@ def resample(
 
 
 def weighted_scorer(
-    metric: str, targets: Targets, logits: Logits
+    metric: str, targets: Targets, logits: LogitsByRun
 ) -> Callable[[ExampleWeights], Resampled]:
     if metric == "loss":
         losses = -log_softmax(logits, axis=2)[:, np.arange(len(targets)), targets]

@@ -11,6 +11,7 @@ from jaxtyping import Bool
 
 from flaxcls.evaluation.metrics import deciding_rows, merit, score, score_classes
 from flaxcls.evaluation.outcomes import Arm, Outcome
+from flaxcls.evaluation.reference import score_reference
 from flaxcls.evaluation.resampling import resample
 from flaxcls.evaluation.verdicts import CONFIDENCE, ArmScores, Comparison, compare
 
@@ -108,17 +109,14 @@ def _tabulate_set(outcome: Outcome, split: str) -> dict[str, Any]:
         if comparison := comparisons.get(entry["same_as"] or entry["name"]):
             entry |= _judge(comparison, metric)
 
-    rows = panels[0].rows if baseline.trials else deciding_rows(_seen(baseline, split))
+    corpus = baseline.corpus
+    rows = panels[0].rows if baseline.trials else deciding_rows(corpus.splits[split].seen_in_train)
     return {
         "rows": int(rows.sum()),
         "train_copies": int((~rows).sum()),
-        "tfidf": outcome.reference[split],
+        "tfidf": score_reference(corpus, split, outcome.reference[split], rows),
         "arms": list(entries.values()),
     }
-
-
-def _seen(arm: Arm, split: str) -> Bool[np.ndarray, " examples"]:
-    return arm.corpus.splits[split].seen_in_train
 
 
 def _score_arm(
@@ -188,4 +186,6 @@ def _choose_winner(outcome: Outcome, dev: dict[str, Any] | None) -> dict[str, An
             reason = "there is no dev set to choose on"
         elif len(baseline.trials) == 1:
             reason = "one seed cannot tell a gain from noise"
+        elif any(entry["verdict"] == "better" for entry in entries.values()):
+            reason = "the arms ahead of it had other dev rows or labels; give all one data.dev"
     return {"name": winner.name, "seed": winner.best_trial.seed, "reason": reason}

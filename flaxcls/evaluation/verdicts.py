@@ -72,8 +72,9 @@ class Comparison:
 
     def detectable(self, noise: Noise | None = None) -> float:
         """The true difference that gets a verdict with probability `POWER`."""
-        noise = noise or self.noise
-        return noise.margin(self.quantile) + noise.margin(POWER)
+        # Less sample noise leaves fewer degrees of freedom, but more data never hurts.
+        cases = {self.noise, noise or self.noise}
+        return min(case.margin(self.quantile) + case.margin(POWER) for case in cases)
 
 
 def compare(arms: Sequence[ArmScores]) -> list[Comparison]:

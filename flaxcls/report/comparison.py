@@ -119,7 +119,9 @@ def _positive_table(column: Column) -> Table:
         )
 
     rows: list[list[Any]] = [
-        [arm, *(cell(scores, name) for name in measures)] for arm, (_, scores) in positives.items()
+        [arm, *(cell(scores, measure) for measure in measures)]
+        for arm, (name, scores) in positives.items()
+        if base is None or name == label
     ]
     reference = (column.scores["tfidf"][f"positive_{name}"] for name in measures)
     rows.append([_REFERENCE, *(Cell(column.show(value), "faint") for value in reference)])

@@ -63,9 +63,12 @@ def _one_data_set(outcome: Outcome, data: dict[str, Any], where: str) -> Iterato
     if winner := data["winner"]:
         yield Heading(f"The winner{where}")
         yield Text(f"{winner['name']}, seed {winner['seed']}. In the study's folder:")
-        run, recipe = shlex.quote(winner["run"]), shlex.quote(winner["recipe"])
-        yield Code(f"flaxcls export {run} DIR\nflaxcls train DATA --config={recipe} --workdir=RUN")
         arm = next(arm for arm in outcome.arms if arm.name == winner["name"])
+        source = "" if arm.config.data.train else "DATA "
+        run, recipe = shlex.quote(winner["run"]), shlex.quote(winner["recipe"])
+        yield Code(
+            f"flaxcls export {run} DIR\nflaxcls train {source}--config={recipe} --workdir=RUN"
+        )
         yield from _closer_look(outcome, arm, where)
     yield from _data_and_settings(outcome, where)
 
@@ -81,7 +84,7 @@ def _entry(outcome: Outcome, data: dict[str, Any], arm: Arm, name: str) -> dict[
 def _closer_look(outcome: Outcome, arm: Arm, where: str) -> Iterator[Block]:
     for name in filter(arm.was_scored_on, _reported_sets(outcome)):
         split, logits = arm.corpus.splits[name], arm.best_trial.logits[name]
-        yield Heading(f"Classes and mistakes: {name}{where}", 3)
+        yield Heading(f"Classes and mistakes on all rows of {name}{where}", 3)
         yield class_table(score_classes(split.targets, [logits], arm.corpus.labels))
         yield confusion_table(**confusion_matrix(split.targets, logits, arm.corpus.labels))
         yield from confident_mistakes(arm, name)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 from flaxcls.errors import UserError
-from flaxcls.files import replacing
+from flaxcls.files import replacing, user_path
 
 Rows: TypeAlias = list[list[Any]]
 Write: TypeAlias = Callable[[Rows], None]
@@ -30,7 +30,7 @@ def open_writer(output: str | os.PathLike[str] | TextIO, columns: list[str]) -> 
     if not isinstance(output, str | os.PathLike):
         yield _delimited_writer(output, columns)
         return
-    path = Path(output).expanduser()
+    path = user_path(output)
     suffix = path.suffix.lower()
     if suffix not in (*_TEXT_WRITERS, ".xlsx"):
         raise UserError(f"The output {path} must end in {', '.join(_TEXT_WRITERS)} or .xlsx.")

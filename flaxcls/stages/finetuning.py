@@ -8,7 +8,7 @@ from flaxcls.config.building import ConfigSource, build_config
 from flaxcls.data.tables import Source
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.outcomes import Trial
-from flaxcls.evaluation.reference import describe_defeat, score_reference
+from flaxcls.evaluation.reference import describe_defeat, predict_reference
 from flaxcls.progress import log
 from flaxcls.report.data import describe_data
 from flaxcls.stages.classifier import Classifier
@@ -44,7 +44,7 @@ def train(
         logits = {name: predict_split(job, weights, name) for name in job.corpus.held_out}
         losses = read_losses(folder.step_log, job.steps)
         trial = Trial(job.config.seed, facts, logits, losses)
-        write_scores(folder, job, trial, score_reference(job.corpus))
+        write_scores(folder, job, trial, predict_reference(job.corpus))
     classifier = Classifier(workdir)
     if defeat := describe_defeat(classifier.metrics):
         log.warning(defeat)

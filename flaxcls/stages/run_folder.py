@@ -3,17 +3,16 @@
 import dataclasses
 import os
 import shutil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from flaxcls.data.texts import text_hashes
 from flaxcls.errors import UserError
-from flaxcls.files import read_json, replacing, require_unused, write_json
+from flaxcls.files import read_json, replacing, require_unused, user_path, write_json
 from flaxcls.stages.keys import deciding_settings, model_key
 from flaxcls.stages.preparation import TOKEN_KEYS, Job
-from flaxcls.training.checkpoints import Checkpoints
+from flaxcls.training.checkpoints import Checkpoints, require_storable
 
 FORMAT_VERSION = 1
 
@@ -22,7 +21,7 @@ STUDY_MARKER = "study.json"
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.manifest = self.path / "run.json"
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.json"  # written last: the run is finished if it exists
@@ -45,7 +44,15 @@ class RunFolder:
             raise UserError(f"{self.path} was written by a newer flaxcls. Upgrade to open it.")
         return manifest
 
+    def check_is_whole(self) -> None:
+        if not self.metrics.exists():
+            raise UserError(f"{self.path} has not finished training. Repeat its command to resume.")
+        parts = (self.checkpoints.folder / "final", self.tokenizer / "tokenizer.json", self.config)
+        if missing := [part for part in (*parts, self.train_hashes) if not part.exists()]:
+            raise UserError(f"The run lacks {missing[0]}. Copy its whole folder, or train anew.")
+
     def check_is_ours(self) -> None:
+        require_storable(self.path)
         if self.manifest.exists():
             self.read_manifest()
         else:
@@ -72,7 +79,12 @@ class RunFolder:
         if not self.metrics.exists():
             return False
         manifest = self.read_manifest()
-        return (manifest["identity"], manifest["model_key"]) == (_identity(job), model_key(job))
+        return (
+            manifest["identity"] == _identity(job)
+            and manifest["model_key"] == model_key(job)
+            and manifest["columns"] == dataclasses.asdict(job.corpus.columns)
+            and read_json(self.config) == job.config.to_dict()
+        )
 
     def clear(self) -> None:
         """Makes room for another run. What a user has put beside the run's files stays."""
@@ -112,10 +124,12 @@ def find_run(path: str | os.PathLike[str]) -> RunFolder:
     folder = RunFolder(path)
     if not (folder.path / STUDY_MARKER).exists():
         return folder
-    listed = read_json(folder.results)["data"] if folder.results.exists() else {}
+    if not folder.results.exists():
+        raise UserError(f"The study {folder.path} has not finished. Repeat its command to resume.")
+    listed = read_json(folder.results)["data"]
     winners = [folder.path / data["winner"]["run"] for data in listed.values() if data["winner"]]
     if len(winners) != 1:
-        problem = f"Name one of {', '.join(map(str, winners))}" if winners else "Finish it first"
+        problem = f"Name one of {', '.join(map(str, winners))}" if winners else "See its report"
         raise UserError(f"The study {folder.path} has {len(winners)} winners. {problem}.")
     return RunFolder(winners[0])
 

@@ -26,11 +26,13 @@ def write_scores(folder: RunFolder, job: Job, trial: Trial, reference: dict[str,
             split.targets, logits, corpus.labels, split.seen_in_train, corpus.has_positive
         )
         _write_predictions(folder, name, split, logits, corpus.labels)
-    metrics |= {"tfidf": reference, **trial.facts}
 
     arm = Arm(job.backbone.public_name, {}, job.config, corpus, [trial])
     outcome = Outcome("data", job.summary, reference, [arm])
-    write_json(folder.results, tabulate([outcome]))
+    results = tabulate([outcome])
+    sets = results["data"]["data"]["sets"]
+    metrics |= {"tfidf": {name: sets[name]["tfidf"] for name in corpus.held_out}, **trial.facts}
+    write_json(folder.results, results)
     write_pages(folder.path, run_document(outcome, metrics))
     write_json(folder.metrics, metrics)
 

@@ -12,7 +12,7 @@ import numpy as np
 from flaxcls.data.corpus import Corpus
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.outcomes import Trial
-from flaxcls.evaluation.reference import score_reference
+from flaxcls.evaluation.reference import predict_reference
 from flaxcls.files import read_json, replacing, write_json
 from flaxcls.models.weights import Weights
 from flaxcls.stages import keys
@@ -86,7 +86,7 @@ class Store:
 
     def reference(self, corpus: Corpus) -> dict[str, Any]:
         if not self.has_reference(corpus):
-            write_json(self._reference(corpus), score_reference(corpus))
+            write_json(self._reference(corpus), predict_reference(corpus))
         return read_json(self._reference(corpus))
 
     def weights(self, job: Job) -> Checkpoints:

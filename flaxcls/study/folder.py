@@ -2,37 +2,64 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
 from flaxcls.errors import UserError
-from flaxcls.files import read_json, require_unused, write_json
+from flaxcls.files import read_json, require_unused, user_path, write_json
 from flaxcls.models.weights import Weights
 from flaxcls.stages.preparation import Job
 from flaxcls.stages.run_folder import STUDY_MARKER, RunFolder
 from flaxcls.stages.store import Store
+from flaxcls.training.checkpoints import require_storable
 
 FORMAT_VERSION = 1
 _VERSION_FIELD = "flaxcls_study_format"
+_OUTPUTS = re.compile(r"(data/[^/]+/)?(recipe\.py|predictions|winner|runs)(/|$)")
 
 
 class StudyFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.results = self.path / "results.json"
         self.store = Store(self.path / "store")
         self._marker = self.path / STUDY_MARKER
 
     def check_is_ours(self) -> None:
+        require_storable(self.path)
         marker = read_json(self._marker) if self._marker.exists() else None
         if not isinstance(marker, dict) or _VERSION_FIELD not in marker:
             require_unused(self.path, "study")
         elif marker[_VERSION_FIELD] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer flaxcls. Upgrade to open it.")
 
+    def check_spares(self, inputs: Iterable[Any]) -> None:
+        """Refuses any input that the study would write over."""
+        for given in inputs:
+            if isinstance(given, str | os.PathLike) and (path := user_path(given)).exists():
+                place = os.path.relpath(path.resolve(), self.path.resolve())
+                if _OUTPUTS.match(Path(place).as_posix()):
+                    raise UserError(
+                        f"{given} is an output of this study, which would replace it. "
+                        "Copy it elsewhere, or name a new work folder."
+                    )
+
     def claim(self) -> None:
-        write_json(self._marker, {_VERSION_FIELD: FORMAT_VERSION})
+        if not self._marker.exists():
+            self.replace_files([])
+        self.results.unlink(missing_ok=True)  # no stale winner is used while this is unfinished
+
+    def replace_files(self, written: Iterable[Path]) -> None:
+        """Notes the recipes and predictions of these results, and deletes those of earlier ones."""
+        names = [path.relative_to(self.path).as_posix() for path in written]
+        earlier = read_json(self._marker)["files"] if self._marker.exists() else []
+        for name in set(earlier) - set(names):
+            if _OUTPUTS.match(name) and ".." not in Path(name).parts:
+                (self.path / name).unlink(missing_ok=True)
+        write_json(self._marker, {_VERSION_FIELD: FORMAT_VERSION, "files": names})
 
     def home(self, data: str, data_sets: int) -> Path:
         """Where one data set's winner, recipe and predictions go."""
@@ -50,12 +77,15 @@ class StudyFolder:
         run = self._run_of(job)
         return (run.checkpoints if run else self.store.weights(job)).load_final()
 
+    def runs(self) -> Iterator[tuple[RunFolder, str]]:
+        """Every finished run folder, with the key of its model."""
+        for home in (self.path, *sorted(self.path.glob("data/*"))):
+            for run in map(RunFolder, (home / "winner", *sorted(home.glob("runs/*/*")))):
+                if run.metrics.exists():
+                    yield run, run.read_manifest()["model_key"]
+
     def _run_of(self, job: Job) -> RunFolder | None:
-        for home in (self.path, *self.path.glob("data/*")):
-            for run in map(RunFolder, (home / "winner", *home.glob("runs/*/*"))):
-                if run.metrics.exists() and run.read_manifest()["model_key"] == self.store.key(job):
-                    return run
-        return None
+        return next((run for run, key in self.runs() if key == self.store.key(job)), None)
 
 
 def folder_name(name: str) -> str:

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flaxcls.data.tokens import Tokenizer
+from flaxcls.evaluation.results import tabulate
 from flaxcls.stages.defaults import frozen_depth
 from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.stages.store import Store
 from flaxcls.stages.task import FineTuning
-from flaxcls.study.folder import StudyFolder
 from flaxcls.study.plan import Member, Plan
+from flaxcls.study.running import Runner
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.runner import Work
 from flaxcls.training.sharding import Devices
@@ -21,19 +23,22 @@ from flaxcls.training.sharding import Devices
 _SECONDS_TO_SAMPLE, _TEXTS_TO_SAMPLE = 1.0, 128
 
 
-def forecast(preparer: Preparer, folder: StudyFolder, plans: Sequence[Plan]) -> dict[str, Any]:
+def forecast(
+    preparer: Preparer, store: Store, runner: Runner, plans: Sequence[Plan]
+) -> dict[str, Any]:
     timer = _Timer(preparer)
     stages = [
-        {"data": plan.name} | stage for plan in plans for stage in _stages(plan, folder, timer)
+        {"data": plan.name} | stage
+        for plan in plans
+        for stage in _stages(plan, store, runner, timer)
     ]
     return {"stages": stages, "seconds": sum(stage["seconds"] for stage in stages)}
 
 
-def _stages(plan: Plan, folder: StudyFolder, timer: "_Timer") -> Iterator[dict[str, Any]]:
+def _stages(plan: Plan, store: Store, runner: Runner, timer: "_Timer") -> Iterator[dict[str, Any]]:
     def stage(name: str, arms: list[str], count: int, to_do: int, seconds: float = 0) -> Any:
         return {"stage": name, "arms": arms, "count": count, "to_do": to_do, "seconds": seconds}
 
-    store = folder.store
     for name, product in (
         ("read", lambda job: job.corpus.fingerprint),
         ("tokenise", lambda job: tuple(tokens.fingerprint for tokens in job.tokens.values())),
@@ -50,22 +55,18 @@ def _stages(plan: Plan, folder: StudyFolder, timer: "_Timer") -> Iterator[dict[s
 
     for names, group in itertools.groupby(plan.fits(), sharers):
         fits = list(group)
-        failed = {
-            arm for arm, job in itertools.chain(*fits) if "failure" in (store.record(job) or {})
-        }
-        pending = [
-            [job for arm, job in members if not store.is_done(job) and arm not in failed]
-            for members in fits
-        ]
-        to_fit = [
-            lacking
-            for jobs in pending
-            if (lacking := [job for job in jobs if not folder.has_weights(job)])
-        ]
+        pending = [[job for _, job in runner.pending(members)] for members in fits]
+        to_fit = list(filter(None, (list(filter(runner.must_fit, jobs)) for jobs in pending)))
         yield stage("fit", names, len(fits), len(to_fit), sum(map(timer.fit_seconds, to_fit)))
         jobs = list(itertools.chain(*pending))
         seconds = sum(timer.predict_seconds(job, store.unpredicted(job)) for job in jobs)
         yield stage("predict", names, sum(map(len, fits)), len(jobs), seconds)
+
+    # Which run wins, and so whether its weights are at hand, is known only once all are scored.
+    if store.has_reference(plan.baseline.corpus) and not any(map(runner.pending, plan.fits())):
+        winner = plan.winner(tabulate([runner.outcome(plan)]))
+        if winner and runner.must_fit(winner.job):
+            yield stage("fit", [winner.arm.name], 1, 1, timer.fit_seconds([winner.job]))
 
 
 class _Speed(NamedTuple):
@@ -91,7 +92,7 @@ class _Timer:
         return tokens * self._speed(job).training + reviews * self.predict_seconds(job, dev)
 
     def predict_seconds(self, job: Job, splits: list[str]) -> float:
-        return sum(len(job.tokens[split].ids) for split in splits) * self._speed(job).predicting
+        return sum(len(job.tokens[split].ids) * self._speed(job).predicting for split in splits)
 
     def _speed(self, job: Job) -> _Speed:
         config, lengths = job.config, job.tokens["train"].lengths
@@ -115,12 +116,12 @@ class _Timer:
             learning_rate=np.float32(0), head_learning_rate=np.float32(0)
         )
         task = replace(tuning.task, constants=constants._replace(optimizer_numbers=still))
-        runner, batch = task.start(devices), next(task.batches(0))
+        steps, batch = task.start(devices), next(task.batches(0))
         with devices.training():
-            list(runner.run([batch]))  # compiles, and faults the memory in
-            runner.work = Work()
-            while runner.work.seconds < _SECONDS_TO_SAMPLE:
-                list(runner.run([batch]))
+            list(steps.run([batch]))  # compiles, and faults the memory in
+            steps.work = Work()
+            while steps.work.seconds < _SECONDS_TO_SAMPLE:
+                list(steps.run([batch]))
 
         split = job.corpus.splits["train"]
         texts, pairs = (
@@ -133,4 +134,4 @@ class _Timer:
         started = time.perf_counter()
         compute_logits(job.network, weights, tokens, devices)
         predicting = (time.perf_counter() - started) / len(tokens.ids)
-        return _Speed(runner.work.seconds / runner.work.tokens, predicting)
+        return _Speed(steps.work.seconds / steps.work.tokens, predicting)

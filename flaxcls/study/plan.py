@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from flaxcls.config.building import ConfigSource, build_config, parse_settings
 from flaxcls.config.studies import Settings, Study
-from flaxcls.data.tables import Source
+from flaxcls.data.sources import SPLITS, Source
 from flaxcls.errors import UserError
 from flaxcls.stages.fitting import checked_job
 from flaxcls.stages.keys import fit_key, model_key, prediction_key
@@ -49,6 +49,14 @@ class Plan:
             for job in arm.jobs:
                 fits.setdefault(fit_key(job), []).append(Member(arm, job))
         return list(fits.values())
+
+    def winner(self, results: dict[str, Any]) -> Member | None:
+        """The run that `tabulate` has chosen."""
+        chosen = results["data"][self.name]["winner"]
+        for arm in self.arms if chosen else ():
+            if arm.name == chosen["name"]:
+                return Member(arm, arm.jobs[chosen["seed"] - arm.jobs[0].config.seed])
+        return None
 
     def repeats(self) -> dict[str, str]:
         """The arms that change nothing on this data, each with the earlier arm that it equals."""
@@ -89,9 +97,26 @@ def make_plans(
                 jobs = [checked_job(preparer, own_source, each) for each in seeded]
             arms.append(PlannedArm(arm, settings, config, jobs))
         plans.append(Plan(name, arms))
-        if not plans[-1].baseline.corpus.held_out:
-            raise UserError("Arms need a test or a dev set. Supply one, or raise its fraction.")
+        _check_held_out_sets(plans[-1])
     return plans
+
+
+def _check_held_out_sets(plan: Plan) -> None:
+    reported = plan.baseline.corpus.held_out
+    if not reported:
+        raise UserError("Arms need a test or a dev set. Supply one, or raise its fraction.")
+    seen: dict[str, Any] = {}
+    for arm in plan.arms:
+        for name, split in arm.jobs[0].corpus.held_out.items():
+            if name not in (*reported, *SPLITS):
+                raise UserError(f"The arm {arm.name!r} has tests.{name}, and the baseline has not.")
+            rows = split.text_fingerprint
+            seen[rows] = seen.get(rows, False) | split.seen_in_train
+            if seen[rows].all():
+                raise UserError(
+                    f"With the arm {arm.name!r}, every text of {name} is also a training text, so "
+                    "it cannot compare arms. Take those texts out of train, or supply another set."
+                )
 
 
 @contextlib.contextmanager
@@ -107,7 +132,10 @@ def _blaming(arm: str, study: Study) -> Iterator[None]:
 
 def _results_of(job: Job) -> tuple[str, ...]:
     model = model_key(job)
-    return tuple(prediction_key(model, job, split) for split in job.corpus.held_out)
+    return tuple(
+        f"{prediction_key(model, job, name)} {split.targets.data.hex()}"
+        for name, split in job.corpus.held_out.items()
+    )
 
 
 def _name_sources(
@@ -117,9 +145,13 @@ def _name_sources(
     given: list[Any] = list(data) if isinstance(data, list | tuple) else [data] * (data is not None)
     if not given:
         return {name: (None, own) for name, own in study.data.items()} or {"data": (None, {})}
-    paths = [Path(source) if isinstance(source, str | os.PathLike) else None for source in given]
-    names = [path.resolve().name.partition(".")[0] if path else "data" for path in paths]
-    return {
-        f"{name}-{number}" if names.count(name) > 1 else name: (source, {})
-        for number, (name, source) in enumerate(zip(names, given, strict=True), 1)
-    }
+    paths = [Path(source if isinstance(source, str | os.PathLike) else "data") for source in given]
+    stems = [path.resolve().name.partition(".")[0] for path in paths]
+    namings = (
+        stems,
+        [path.name for path in paths],
+        [path.as_posix() for path in paths],
+        [f"{stem}-{number}" for number, stem in enumerate(stems, 1)],
+    )
+    names = next(names for names in namings if len(set(names)) == len(given))
+    return {name: (source, {}) for name, source in zip(names, given, strict=True)}

@@ -1,45 +1,97 @@
-"""Writes what a user takes from a study: run folders, the winning recipe and predictions."""
+"""Writes what a user takes from a study: run folders, the winning recipe, predictions, reports."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from flaxcls.config.building import build_config, recipe_source
+from flaxcls.config.building import build_config, input_paths, recipe_source
+from flaxcls.data.rows import listing
 from flaxcls.evaluation.outcomes import Outcome
 from flaxcls.evaluation.results import find_panels
-from flaxcls.files import write_text
+from flaxcls.files import write_json, write_text
+from flaxcls.progress import log
+from flaxcls.report.documents import study_document
+from flaxcls.report.pages import write_pages
 from flaxcls.report.writers import open_writer
 from flaxcls.stages.preparation import Job
 from flaxcls.stages.run_folder import RunFolder
 from flaxcls.stages.scoring import describe_rows, write_scores
-from flaxcls.study.folder import StudyFolder
-from flaxcls.study.plan import Member
+from flaxcls.study.folder import StudyFolder, folder_name
+from flaxcls.study.plan import Member, Plan
 
 
-def write_run(study: StudyFolder, job: Job, path: Path) -> None:
-    """The folder that `flaxcls train` would have written for this job."""
-    run, store = RunFolder(path), study.store
-    if run.holds(job):
-        return
-    weights, trial = study.load_weights(job), store.trial(job)
-    run.clear()
-    run.start(job)
-    shutil.copyfile(store.step_log(job), run.step_log)
-    run.checkpoints.save_final(weights, trial.facts)
-    write_scores(run, job, trial, store.reference(job.corpus))
+def publish(
+    study: StudyFolder,
+    plans: Sequence[Plan],
+    outcomes: Sequence[Outcome],
+    results: dict[str, Any],
+    keep_weights: bool,
+) -> None:
+    """Also notes in `results` where each winner is. results.json comes last, and ends the study."""
+    runs: dict[Path, Job] = {}
+    files: list[Path] = []
+    for plan, outcome in zip(plans, outcomes, strict=True):
+        home = study.home(plan.name, len(plans))
+        files += _write_predictions(outcome, home / "predictions")
+        if winner := plan.winner(results):
+            places = {"run": home / "winner", "recipe": home / "recipe.py"}
+            runs[places["run"]] = winner.job
+            files.append(places["recipe"])
+            _write_recipe(winner, places["recipe"])
+            for field, path in places.items():
+                results["data"][plan.name]["winner"][field] = path.relative_to(
+                    study.path
+                ).as_posix()
+        for arm, result in zip(plan.arms, outcome.arms, strict=True):
+            for job in arm.jobs if keep_weights and result.trials else ():
+                runs[home / "runs" / folder_name(arm.name) / f"seed-{job.config.seed}"] = job
+    study.replace_files(files)
+    _write_runs(study, runs)
+
+    current = {study.store.key(job) for plan in plans for arm in plan.arms for job in arm.jobs}
+    if earlier := [
+        str(run.path)
+        for run, key in study.runs()
+        if run.path not in runs and (key not in current or run.path.name == "winner")
+    ]:
+        log.warning(f"Left from earlier commands, and no part of this one: {listing(earlier, 5)}.")
+    study.store.drop_unfinished()
+    write_pages(study.path, study_document(outcomes, results))
+    write_json(study.results, results)
 
 
-def write_recipe(winner: Member, path: Path) -> None:
+def _write_runs(study: StudyFolder, runs: dict[Path, Job]) -> None:
+    """The folders that `flaxcls train` would have written for these jobs."""
+    store = study.store
+    outdated = {path: job for path, job in runs.items() if not RunFolder(path).holds(job)}
+    for job in outdated.values():  # the only copy may be in a folder that is about to be replaced
+        if not store.weights(job).has_final:
+            store.weights(job).save_final(study.load_weights(job), store.trial(job).facts)
+    for path, job in outdated.items():
+        run, weights, trial = RunFolder(path), study.load_weights(job), store.trial(job)
+        run.clear()
+        run.start(job)
+        shutil.copyfile(store.step_log(job), run.step_log)
+        run.checkpoints.save_final(weights, trial.facts)
+        write_scores(run, job, trial, store.reference(job.corpus))
+        store.drop_weights(job)
+    store.keep_only_weights_of([])
+
+
+def _write_recipe(winner: Member, path: Path) -> None:
     """What the study left unset stays unset, so that the recipe adapts to other data."""
     used = winner.job.config
     chosen = {"seed": used.seed, "data.train": used.data.train, "model.name": used.model.name}
-    config = build_config(winner.arm.config, chosen)
+    config = build_config(winner.arm.config, chosen, input_paths(used))
     write_text(path, recipe_source(config, "A study's winner, for `flaxcls train --config`."))
 
 
-def write_predictions(outcome: Outcome, folder: Path) -> None:
+def _write_predictions(outcome: Outcome, folder: Path) -> list[Path]:
     """For each held-out set, its rows with a column of predictions for each arm and seed."""
+    paths = []
     for name in outcome.sets:
         for number, panel in enumerate(find_panels(outcome, name), 1):
             corpus = panel.arms[0].corpus
@@ -50,5 +102,7 @@ def write_predictions(outcome: Outcome, folder: Path) -> None:
                 for trial in arm.trials
             }
             path = folder / (f"{name}.csv" if number == 1 else f"{name}.{number}.csv")
+            paths.append(path)
             with open_writer(path, list(columns)) as write:
                 write(list(map(list, zip(*columns.values(), strict=True))))
+    return paths

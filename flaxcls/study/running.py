@@ -1,10 +1,12 @@
 """Does the stages of a plan that the store lacks."""
 
+import contextlib
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 
+from flaxcls.errors import DivergedError
 from flaxcls.evaluation.outcomes import Arm, Outcome
 from flaxcls.progress import log
 from flaxcls.stages.fitting import Model
@@ -24,9 +26,9 @@ class Runner:
         self._crashes: dict[PlannedArm, str] = {}
 
     def run(self, plan: Plan) -> None:
-        fits = [members for members in plan.fits() if self._pending(members)]
+        fits = [members for members in plan.fits() if self.pending(members)]
         for number, members in enumerate(fits, 1):
-            if pending := self._pending(members):
+            if pending := self.pending(members):
                 where = f"{plan.name}: " * (len(self._plans) > 1)
                 names = " | ".join(member.arm.name for member in pending)
                 log.info(
@@ -36,10 +38,9 @@ class Runner:
 
     def refit(self, plan: Plan, member: Member) -> None:
         """Brings back weights that were not kept."""
-        if not self._folder.has_weights(member.job) and not self._failure(member.arm):
-            log.info(f"Training {member.arm.name} again, since its weights were not kept.")
-            for job, model in self._fit(plan, [member]).items():
-                self._store.weights(job).save_final(*model)
+        log.info(f"Training {member.arm.name} again, since its weights were not kept.")
+        for job, model in self._fit(plan, [member]).items():
+            self._store.weights(job).save_final(*model)
 
     def outcome(self, plan: Plan) -> Outcome:
         arms = []
@@ -50,23 +51,26 @@ class Runner:
         baseline = plan.baseline
         return Outcome(plan.name, baseline.summary, self._store.reference(baseline.corpus), arms)
 
-    def _pending(self, members: list[Member]) -> list[Member]:
+    def pending(self, members: list[Member]) -> list[Member]:
         return [
-            member
-            for member in members
-            if not self._store.is_done(member.job) and not self._failure(member.arm)
+            Member(arm, job)
+            for arm, job in members
+            if not self._failure(arm)
+            and (not self._store.is_done(job) or (self._keep_weights and self.must_fit(job)))
         ]
 
+    def must_fit(self, job: Job) -> bool:
+        """Whether having the job's weights takes training."""
+        return not (self._store.record(job) and self._folder.has_weights(job))
+
     def _complete(self, plan: Plan, members: list[Member]) -> None:
-        store, to_fit = self._store, []
+        store, to_fit = self._store, [member for member in members if self.must_fit(member.job)]
         for member in members:
-            job = member.job
-            if store.record(job) and self._folder.has_weights(job):
-                store.predict(job, self._folder.load_weights(job))
-            else:
-                to_fit.append(member)
+            if member not in to_fit:
+                with self._surviving([member]):
+                    store.predict(member.job, self._folder.load_weights(member.job))
         if any(store.record(job) for _, job in to_fit):
-            log.info("  Training it again to score new texts, since its weights were not kept.")
+            log.info("  Training it again, since its weights were not kept.")
         models = self._fit(plan, to_fit) if to_fit else {}
         wanted = self._worth_keeping()
         for job, model in models.items():
@@ -77,17 +81,22 @@ class Runner:
     def _fit(self, plan: Plan, members: list[Member]) -> dict[Job, Model]:
         jobs = [job for _, job in members]
         boards = [self._folder.board(plan.name, arm.name, job) for arm, job in members]
+        with self._surviving(members):
+            return self._store.fit(jobs, self._preparer.pretrained(jobs[0]), boards)
+        return {}
+
+    @contextlib.contextmanager
+    def _surviving(self, members: list[Member]) -> Iterator[None]:
+        """Keeps the failure of these arms from stopping the others."""
         try:
-            models = self._store.fit(jobs, self._preparer.pretrained(jobs[0]), boards)
-        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            yield
+        except (jax.errors.JaxRuntimeError, MemoryError, DivergedError) as error:
             # Not stored, since another machine may have the memory.
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
             self._crashes |= {arm: f"Training failed: {reason}" for arm, _ in members}
-            models = {}
         for arm, _ in members:
             if failure := self._failure(arm):
                 log.warning(f"  {arm.name}: {failure}")
-        return models
 
     def _failure(self, arm: PlannedArm) -> str | None:
         for job in arm.jobs:

@@ -49,7 +49,7 @@ def arm(name, dev, test, seeds=3, corpus=CORPUS, settings=None):
 
 
 def outcome(*arms):
-    reference = {"dev": {"accuracy": 0.512}, "test": {"accuracy": 0.534}}
+    reference = dict.fromkeys(("dev", "test"), [0, 1] * 30 + [0] * 340)
     return Outcome("made up", arms[0].corpus.summary, reference, list(arms))
 
 
@@ -97,10 +97,17 @@ def test_arms_on_other_rows_are_not_paired():
     assert unpaired[1] > 4 * paired[1]
 
 
+def test_an_arm_with_other_dev_rows_cannot_win_and_the_reason_says_so():
+    other = arm("other", 0.95, 0.95, corpus=corpus(dev=frame(3001)))
+    winner = results_of(arm("base", 0.7, 0.7), other)["winner"]
+    assert winner["name"] == "base" and "other dev rows" in winner["reason"]
+
+
 def test_rows_that_any_arm_trained_on_count_for_none():
     leaky = arm("leaky", 0.7, 0.8, corpus=corpus(train=frame(1800)))  # half of test
     results = results_of(arm("base", 0.7, 0.75), leaky)
-    assert results["data"]["made up"]["sets"]["test"]["rows"] == 200
+    test = results["data"]["made up"]["sets"]["test"]
+    assert (test["rows"], test["tfidf"]["accuracy"]) == (200, 0.5)
     assert [arm["mean"] for arm in results["arms"]] == pytest.approx([0.5, 0.6])
     assert results["arms"][1]["mean_with_train_copies"] == pytest.approx(0.8)
 
@@ -142,7 +149,7 @@ def test_reports_show_everything_and_keep_users_text_as_text(tmp_path, capsys):
     assert r'\<script\>alert("汽车")\</script\> \$x^\$ \| \[red\]' in markdown
     assert "[red]" in printed and "\x1b" not in printed + markdown
     for text in ("".join(page.texts), markdown, printed):
-        for words in ("+10.0 (+14.3%)", "53.4", "diverged", "8.0 s (1.1x)", "would help most"):
+        for words in ("+10.0 (+14.3%)", "42.5", "diverged", "8.0 s (1.1x)", "would help most"):
             assert words in text
 
 

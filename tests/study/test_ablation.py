@@ -167,6 +167,7 @@ def test_a_study_killed_halfway_ends_with_the_same_table(finished, ablate, recip
 def test_a_winner_whose_weights_were_not_kept_is_trained_again(study, ablate, fits, train):
     notes = study / "winner" / "notes.txt"
     notes.write_text("mine")
+    assert ablate(vary=RATES, seeds=1, dry_run=True)["stages"][-1]["to_do"] == 1
     results = ablate(vary=RATES, seeds=1)
     assert (results["winner"]["name"], fits) == ("optim.learning_rate=1e-05", [1])
     alone = train(LEARNT | {"optim.learning_rate": 1e-5}, SPLITS)
@@ -297,3 +298,52 @@ def test_a_setting_that_matters_changes_the_key(recipe, toy_file, change):
     preparer = Preparer()
     before, after = (preparer.job(toy_file, build_config(recipe, each)) for each in ({}, change))
     assert keys.model_key(before) != keys.model_key(after)
+
+
+def test_an_arm_that_trains_on_a_held_out_set_is_refused(ablate, tmp_path):
+    for name, rows in {**SPLITS, "all": ROWS}.items():
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    held_out = {f"data.{name}": tmp_path / f"{name}.csv" for name in ("dev", "test")}
+    vary = {"data.train": [tmp_path / "train.csv", tmp_path / "all.csv"]}
+    with pytest.raises(UserError, match=r"all\.csv', every text of dev is also a training text"):
+        ablate(None, vary=vary, overrides=held_out)
+
+
+def test_the_winner_follows_renamed_columns_without_training(study, ablate, fits):
+    renamed = {name: rows.set_axis(["body", "topic"], axis=1) for name, rows in SPLITS.items()}
+    ablate(renamed, vary=RATES, seeds=3)
+    assert (flaxcls.load(study).columns.text, fits) == ("body", [])
+
+
+def test_keeping_weights_later_refits_the_losers_as_the_dry_run_says(study, finished, ablate, fits):
+    options = {"vary": {"optim.learning_rate": [4e-3, 5e-3]}, "seeds": 3, "keep_weights": True}
+    stages = ablate(**options, dry_run=True)["stages"]
+    results = ablate(**options)
+    assert sum(stage["to_do"] for stage in stages if stage["stage"] == "fit") == len(fits) == 5
+    assert results["winner"]["name"] == "optim.learning_rate=0.004"
+    former = flaxcls.load(finished)
+    kept = flaxcls.load(study / "runs" / "optim.learning_rate=0.005" / f"seed-{former.config.seed}")
+    assert_same_weights(weights_of(kept), weights_of(former))
+
+
+@pytest.mark.parametrize("option", ["config", "data.test"])
+def test_a_study_never_replaces_its_own_input(study, recipe, option):
+    given = {"config": study / "recipe.py"}
+    if option != "config":
+        given = {"config": recipe, "overrides": {option: study / "predictions" / "test.csv"}}
+    with pytest.raises(UserError, match="is an output of this study"):
+        flaxcls.ablate(SPLITS, workdir=study, vary=RATES, **given)
+
+
+def test_files_of_an_earlier_command_do_not_linger(study, ablate):
+    without_test = {name: SPLITS[name] for name in ("train", "dev")}
+    (study / "predictions" / "mine.csv").write_text("mine")
+    ablate(without_test, vary=RATES, seeds=3, overrides=LEARNT | {"data.test_fraction": 0})
+    assert {path.name for path in (study / "predictions").iterdir()} == {"dev.csv", "mine.csv"}
+
+
+def test_data_sets_with_like_names_all_count(ablate, toy_file, tmp_path):
+    names = ["a.csv", "a.x.csv", "a-1.csv"]
+    paths = [shutil.copy(toy_file, tmp_path / name) for name in names]
+    stages = ablate(paths, vary=RATES, dry_run=True)["stages"]
+    assert list(dict.fromkeys(stage["data"] for stage in stages)) == names
