@@ -1,6 +1,7 @@
 """Finds a pretrained checkpoint, on the Hub or on disk, and reads its files."""
 
 import functools
+import logging
 import pickle
 import re
 from pathlib import Path
@@ -22,6 +23,9 @@ MULTILINGUAL_MODEL = "FacebookAI/xlm-roberta-base"
 _SMALL_FILES = ["config.json", "*token*.json", "vocab.*", "merges.txt", "*.model"]
 _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+# On import it warns that "models won't be available", which is untrue here.
+logging.getLogger("transformers").addFilter(lambda note: "PyTorch was not" not in str(note.msg))
 
 
 class Backbone:

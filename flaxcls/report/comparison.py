@@ -149,12 +149,13 @@ def _remarks(column: Column) -> Iterator[str]:
     arms = column.scores["arms"]
     if undecided := [arm["detectable"] for arm in arms if arm["verdict"] == "inconclusive"]:
         typical = {key: statistics.median(arm[key] for arm in undecided) for key in undecided[0]}
+        best = _DOUBLINGS[min(_DOUBLINGS, key=typical.__getitem__)]
         seeds, rows = (column.show(typical[key]) for key in _DOUBLINGS)
         yield (
             f"Inconclusive does not mean no effect. A true difference of about "
             f"{column.show(typical['now'])} would get a verdict {POWER:.0%} of the time: {seeds} "
             f"with twice the seeds, {rows} with twice the {column.title} rows. So "
-            f"{_DOUBLINGS[min(_DOUBLINGS, key=typical.__getitem__)]} would help most."
+            + (f"{best} would help most." if seeds != rows else "either would help as much.")
         )
     for arm in arms:
         if arm["same_as"]:

@@ -149,7 +149,7 @@ def test_reports_show_everything_and_keep_users_text_as_text(tmp_path, capsys):
     assert r'\<script\>alert("汽车")\</script\> \$x^\$ \| \[red\]' in markdown
     assert "[red]" in printed and "\x1b" not in printed + markdown
     for text in ("".join(page.texts), markdown, printed):
-        for words in ("+10.0 (+14.3%)", "42.5", "diverged", "8.0 s (1.1x)", "would help most"):
+        for words in ("+10.0 (+14.3%)", "42.5", "diverged", "8.0 s (1.1x)", "would help"):
             assert words in text
 
 
