@@ -8,6 +8,7 @@ from flaxcls.evaluation.verdicts import CONFIDENCE, POWER
 from flaxcls.report.blocks import Block, Cell, Heading, Table, Text
 
 _DOUBLINGS = {"with_twice_the_seeds": "more seeds", "with_twice_the_rows": "more labelled rows"}
+_UNSTABLE = 4  # times the usual spread over seeds
 _REFERENCE = Cell("TF-IDF model", "faint")
 
 
@@ -59,9 +60,25 @@ def winner_sentences(results: dict[str, Any]) -> list[Block]:
             is_baseline = winner["name"] == data["arms"][0]["name"]
             title = _arm_title(winner["name"], is_baseline)
             blocks.append(Text(f"Winner{where}: {title}, since {winner['reason']}.", "lead"))
+            if is_baseline and "dev" in data["sets"]:
+                blocks += _near_miss(Column("dev", data, data["sets"]["dev"]))
         else:
             blocks.append(Text(f"No winner{where}: the baseline failed.", "warning"))
     return blocks
+
+
+def _near_miss(dev: Column) -> list[Block]:
+    """The arm that leads on dev without a verdict, since more evidence might make it win."""
+    sign = -1 if dev.metric == "loss" else 1
+    undecided = [arm for arm in dev.scores["arms"] if arm["verdict"] == "inconclusive"]
+    leader = max(undecided, key=lambda arm: sign * arm["delta"], default=None)
+    if leader is None or sign * leader["delta"] <= 0:
+        return []
+    low, high = (dev.show(end, "+") for end in leader["interval"])
+    lift = f"{dev.show(leader['delta'], '+')} ({low} to {high})"
+    return [
+        Text(f"Closest on dev: {leader['name']}, at {lift}. More seeds or dev rows would tell.")
+    ]
 
 
 def verdict_section(column: Column) -> list[Block]:
@@ -157,13 +174,17 @@ def _remarks(column: Column) -> Iterator[str]:
             f"with twice the seeds, {rows} with twice the {column.title} rows. So "
             + (f"{best} would help most." if seeds != rows else "either would help as much.")
         )
+        spreads = {arm["name"]: arm["spread"] for arm in arms if arm["spread"]}
+        for name, spread in spreads.items():
+            if spread > _UNSTABLE * statistics.median(spreads.values()):
+                yield f"{name} is unstable, which can widen every interval. Compare without it."
     for arm in arms:
         if arm["same_as"]:
             yield f"{arm['name']} changes nothing: its outputs are those of {arm['same_as']}."
     if unpaired := [arm["name"] for arm in arms if arm["delta"] is not None and not arm["paired"]]:
         yield f"Scored on other rows or labels than the baseline: {'; '.join(unpaired)}."
     if copies := column.scores["train_copies"]:
-        yield f'{copies:,} further rows repeat a training text, and count only under "all rows".'
+        yield f'Rows that repeat a training text ({copies:,}) count only under "all rows".'
     if column.scores is column.data["sets"].get("dev") and len(column.data["sets"]) == 1:
         yield "Dev also chose each run's weights, so these scores are optimistic."
 

@@ -78,6 +78,18 @@ def test_the_baseline_wins_over_noise_and_over_a_single_seed(seeds, dev):
     assert results["arms"][1]["verdict"] == ("better" if seeds > 1 else None)
 
 
+def test_an_unstable_arm_is_pointed_out(capsys):
+    wild = arm("wild", 0.7, 0.7)
+    wild.trials[0] = arm("", 0.7, 0.6).trials[0]
+    terminal.print_study(results_of(arm("base", 0.7, 0.7), arm("calm", 0.7, 0.705), wild))
+    assert capsys.readouterr().out.count("is unstable") == 1
+
+
+def test_the_arm_that_nearly_won_is_named(capsys):
+    terminal.print_study(results_of(arm("base", 0.7, 0.7), arm("near", 0.705, 0.6)))
+    assert "Closest on dev: near, at +0.5 (" in capsys.readouterr().out
+
+
 def test_an_arm_that_repeats_another_changes_no_interval():
     base, other = arm("base", 0.7, 0.7), arm("other", 0.75, 0.75)
     alone = results_of(base, other)["arms"]
