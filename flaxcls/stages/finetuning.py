@@ -42,7 +42,7 @@ def train(
     else:
         weights, facts = _final_model(preparer, job, folder)
         logits = {name: predict_split(job, weights, name) for name in job.corpus.held_out}
-        losses = read_losses(folder.step_log, job.steps)
+        losses = read_losses(folder.step_log)
         trial = Trial(job.config.seed, facts, logits, losses)
         write_scores(folder, job, trial, predict_reference(job.corpus))
     classifier = Classifier(workdir)

@@ -1,7 +1,6 @@
 """The fit and prediction stages, as a run and a study both use them."""
 
 import dataclasses
-import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -89,6 +88,6 @@ def predict_split(job: Job, weights: Weights, split: str) -> Float[np.ndarray, "
     return logits
 
 
-def read_losses(step_log: Path, steps: int) -> list[float]:
+def read_losses(step_log: Path) -> list[float]:
     with step_log.open() as lines:
-        return [json.loads(line)["loss"] for line in itertools.islice(lines, steps)]
+        return [json.loads(line)["loss"] for line in lines]

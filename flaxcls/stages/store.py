@@ -44,7 +44,7 @@ class Store:
 
     def trial(self, job: Job) -> Trial:
         logits = {split: np.load(self._logits(job, split)) for split in job.corpus.held_out}
-        losses = read_losses(self.step_log(job), job.steps)
+        losses = read_losses(self.step_log(job))
         return Trial(job.config.seed, read_json(self._record(job)), logits, losses)
 
     def step_log(self, job: Job) -> Path:

@@ -74,8 +74,9 @@ class StudyFolder:
         return self.store.weights(job).has_final or self._run_of(job) is not None
 
     def load_weights(self, job: Job) -> Weights:
-        run = self._run_of(job)
-        return (run.checkpoints if run else self.store.weights(job)).load_final()
+        stored = self.store.weights(job)
+        run = None if stored.has_final else self._run_of(job)
+        return (run.checkpoints if run else stored).load_final()
 
     def runs(self) -> Iterator[tuple[RunFolder, str]]:
         """Every finished run folder, with the key of its model."""

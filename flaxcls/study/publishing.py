@@ -41,10 +41,9 @@ def publish(
             runs[places["run"]] = winner.job
             files.append(places["recipe"])
             _write_recipe(winner, places["recipe"])
+            chosen = results["data"][plan.name]["winner"]
             for field, path in places.items():
-                results["data"][plan.name]["winner"][field] = path.relative_to(
-                    study.path
-                ).as_posix()
+                chosen[field] = path.relative_to(study.path).as_posix()
         for arm, result in zip(plan.arms, outcome.arms, strict=True):
             for job in arm.jobs if keep_weights and result.trials else ():
                 runs[home / "runs" / folder_name(arm.name) / f"seed-{job.config.seed}"] = job

@@ -1,7 +1,6 @@
 """Where a fit's progress goes: the step log, TensorBoard and the progress bar."""
 
 import contextlib
-import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -27,7 +26,7 @@ class Journal:
             self.step_log.parent.mkdir(parents=True, exist_ok=True)
             self._lines = stack.enter_context(self.step_log.open("a+b", buffering=0))
             kept = self.step_log.read_bytes().splitlines(keepends=True)
-            self._lines.truncate(sum(map(len, itertools.islice(kept, start))))
+            self._lines.truncate(sum(map(len, kept[:start])))
             self._writers = [
                 stack.enter_context(contextlib.closing(FileWriter(str(board), flush_secs=10)))
                 for board in self._boards
