@@ -39,6 +39,15 @@ class Placement(NamedTuple):
     rows: Int[np.ndarray, " examples"]
     shape: Shape
 
+    def within(self, shards: range) -> "Placement":
+        """The part of the batch that lies in these shards, which may hold no example."""
+        if len(shards) == self.shape.shards:
+            return self
+        turn, shard = np.divmod(self.rows, self.shape.shards)
+        own = (shards.start <= shard) & (shard < shards.stop)
+        rows = turn * len(shards) + shard - shards.start
+        return Placement(self.examples[own], rows[own], self.shape._replace(shards=len(shards)))
+
 
 class Packed(NamedTuple):
     """What a model reads. A segment's slot is its number within its shard."""
@@ -63,15 +72,10 @@ class Batch(NamedTuple):
 def pack(tokens: Tokens, placement: Placement) -> tuple[Packed, Int[np.ndarray, "*groups slots"]]:
     """The packed arrays, and the example in each slot (-1 where there is none)."""
     shape = placement.shape
-    row_in_group, group = np.divmod(placement.rows, shape.groups)
-    flat_row = group * shape.rows + row_in_group
-    order = np.argsort(flat_row, kind="stable")
-    examples, flat_row, group = placement.examples[order], flat_row[order], group[order]
-
+    examples, flat_row, group, slots = _arrange(placement)
     lengths = tokens.lengths[examples]
     before = np.cumsum(lengths) - lengths
     starts = flat_row * shape.width + before - before[np.searchsorted(flat_row, flat_row)]
-    slots = np.arange(len(examples)) - np.searchsorted(group, group)
     positions = np.arange(lengths.sum()) - np.repeat(before, lengths)
     sources = np.repeat(tokens.offsets[examples], lengths) + positions
     destinations = np.repeat(starts, lengths) + positions
@@ -81,24 +85,44 @@ def pack(tokens: Tokens, placement: Placement) -> tuple[Packed, Int[np.ndarray, 
         array[destinations] = values
         return array.reshape(shape.micro_batches, shape.shards, shape.rows, shape.width)
 
-    def per_slot(values: np.ndarray, empty: int = 0) -> np.ndarray:
-        array = np.full((shape.groups, shape.slots), empty, np.int32)
-        array[group, slots] = values
-        return array.reshape(shape.micro_batches, shape.shards, shape.slots)
-
     packed = Packed(
         token_ids=per_token(tokens.ids[sources]),
         type_ids=per_token(tokens.type_ids[sources]),
         positions=per_token(positions),
         segment_ids=per_token(np.repeat(slots, lengths), empty=-1),
-        starts=per_slot(starts % (shape.rows * shape.width)),
+        starts=_per_slot(shape, group, slots, starts % (shape.rows * shape.width), empty=0),
     )
-    return packed, per_slot(examples, empty=-1)
+    return packed, _per_slot(shape, group, slots, examples, empty=-1)
+
+
+def examples_by_slot(placement: Placement) -> Int[np.ndarray, "*groups slots"]:
+    """What `pack` returns second, without reading a token."""
+    examples, _, group, slots = _arrange(placement)
+    return _per_slot(placement.shape, group, slots, examples, empty=-1)
 
 
 def training_batch(
-    tokens: Tokens, targets: Int[np.ndarray, " examples"], placement: Placement
+    tokens: Tokens, targets: Int[np.ndarray, " examples"], placement: Placement, shards: range
 ) -> Batch:
-    packed, examples = pack(tokens, placement)
+    """One host's `shards` of a step's batch."""
+    packed, examples = pack(tokens, placement.within(shards))
     weights = (examples >= 0) / len(placement.examples)
     return Batch(packed, targets[examples], weights.astype(np.float32))
+
+
+def _arrange(placement: Placement) -> tuple[np.ndarray, ...]:
+    """The examples in the order that they lie in, with each one's flat row, group and slot."""
+    row_in_group, group = np.divmod(placement.rows, placement.shape.groups)
+    flat_row = group * placement.shape.rows + row_in_group
+    order = np.argsort(flat_row, kind="stable")
+    group = group[order]
+    slots = np.arange(len(order)) - np.searchsorted(group, group)
+    return placement.examples[order], flat_row[order], group, slots
+
+
+def _per_slot(
+    shape: Shape, group: np.ndarray, slots: np.ndarray, values: np.ndarray, empty: int
+) -> Int[np.ndarray, "*groups slots"]:
+    array = np.full((shape.groups, shape.slots), empty, np.int32)
+    array[group, slots] = values
+    return array.reshape(shape.micro_batches, shape.shards, shape.slots)

@@ -37,10 +37,13 @@ def assign_rows(
 
 
 def plan_prediction(
-    lengths: Int[np.ndarray, " examples"], shards: int, tokens_per_shard: int
+    lengths: Int[np.ndarray, " examples"],
+    shards: int,
+    tokens_per_shard: int,
+    width_multiple: int = 8,
 ) -> Iterator[Placement]:
     """Batches that hold every example exactly once."""
-    for width, examples in _split_by_width(lengths):
+    for width, examples in _split_by_width(lengths, max(_NARROWEST, width_multiple)):
         most_per_row = width // _TOKENS_PER_SLOT
         rows = assign_rows(lengths[examples], width, most_per_row)
         full = max(1, tokens_per_shard // width)
@@ -52,9 +55,9 @@ def plan_prediction(
             yield Placement(examples[members], rows[members], shape)
 
 
-def _split_by_width(lengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def _split_by_width(lengths: np.ndarray, narrowest: int) -> Iterator[tuple[int, np.ndarray]]:
     """Examples, longest first, under the power-of-two width of the rows they will share."""
-    widths = 2 ** np.ceil(np.log2(np.maximum(lengths, _NARROWEST))).astype(int)
+    widths = 2 ** np.ceil(np.log2(np.maximum(lengths, narrowest))).astype(int)
     wider = None
     for width in np.unique(widths)[::-1]:
         if wider and lengths[widths <= width].sum() < _TOKENS_WORTH_A_WIDTH:

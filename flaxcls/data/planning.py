@@ -30,6 +30,7 @@ class Planner:
         micro_batches: int = 1,
         shards: int = 1,
         shape_price: float = 0,
+        width_multiple: int = 8,
     ) -> None:
         self.lengths = lengths
         self.steps_per_epoch = math.ceil(len(lengths) / batch_size)
@@ -37,6 +38,7 @@ class Planner:
         self._ceiling = np.sort(lengths)[::-1][:: self.steps_per_epoch]
         self._micro_batches = micro_batches
         self._shards = shards
+        self._width_multiple = width_multiple
         self.shapes = self._choose_shapes(shape_price)
 
     def steps(self, seed: int, start: int, stop: int) -> Iterator[Placement]:
@@ -83,7 +85,7 @@ class Planner:
 
         costs: dict[Shape, np.ndarray] = {}  # of each sample; infinite where it does not fit
         holds_all = []
-        for width in _widths(samples[0][0], self._ceiling[0]):
+        for width in _widths(samples[0][0], self._ceiling[0], self._width_multiple):
             needs = [self._tightest(lengths, width) for lengths in samples]
             worst = self._tightest(self._ceiling, width)
             for shape in filter(None, dict.fromkeys([*needs, worst])):
@@ -112,7 +114,7 @@ def _cost(shape: Shape) -> float:
     return shape.tokens * (1 + shape.width / _WIDTH_THAT_DOUBLES_COST)
 
 
-def _widths(narrowest: int, longest: int) -> list[int]:
+def _widths(narrowest: int, longest: int, multiple: int) -> list[int]:
     """Row widths worth trying. Somewhat wider than the longest example often packs tighter."""
     spread = [*np.geomspace(narrowest, max(1.5 * longest, 96), 24), longest]
-    return sorted({8 * math.ceil(width / 8) for width in spread})
+    return sorted({multiple * math.ceil(width / multiple) for width in spread})

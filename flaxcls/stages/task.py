@@ -78,7 +78,7 @@ class FineTuning:
         job = self._job
         targets = job.corpus.splits["train"].targets
         for placement in self._planner.steps(job.config.seed, start, job.steps):
-            yield training_batch(self._vocabulary.tokens, targets, placement)
+            yield training_batch(self._vocabulary.tokens, targets, placement, range(self._devices.count))
 
     def _predict_dev(self, trained: Weights) -> Float[np.ndarray, "examples classes"]:
         job = self._job

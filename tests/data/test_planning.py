@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flaxcls.data.batches import pack, training_batch
+from flaxcls.data.batches import examples_by_slot, pack, training_batch
 from flaxcls.data.packing import plan_prediction
 from flaxcls.data.planning import Planner
 from flaxcls.data.tokens import Tokens
@@ -40,7 +40,25 @@ def test_an_epoch_holds_every_example_once(lengths, batch_size, micro_batches, s
     assert sorted(example for batch in batches for example in batch) == list(range(len(lengths)))
     assert max(map(len, batches)) <= batch_size
     assert len({placement.shape for placement in placements}) <= 3
-    assert training_batch(tokens, lengths, placements[-1]).weights.sum() == pytest.approx(1)
+    batch = training_batch(tokens, lengths, placements[-1], range(shards))
+    assert batch.weights.sum() == pytest.approx(1)
+
+
+@settings(max_examples=40)
+@given(LENGTHS, st.integers(1, 3), st.integers(1, 3), st.integers(1, 3))
+def test_the_hosts_shares_make_up_the_batch(lengths, micro_batches, hosts, each):
+    planner = Planner(lengths, 16, micro_batches, hosts * each, width_multiple=128)
+    tokens, placement = numbered_tokens(lengths), next(planner.steps(0, 0, 1))
+
+    def arrays(start, stop):
+        inputs, *rest = training_batch(tokens, lengths, placement, range(start, stop))
+        return *inputs, rest[1], np.where(rest[1], rest[0], 0)
+
+    shares = [arrays(host * each, (host + 1) * each) for host in range(hosts)]
+    for whole, *parts in zip(arrays(0, hosts * each), *shares, strict=True):
+        assert np.array_equal(whole, np.concatenate(parts, axis=1))
+    assert np.array_equal(examples_by_slot(placement), pack(tokens, placement)[1])
+    assert placement.shape.width % 128 == 0
 
 
 @settings(max_examples=60)
