@@ -1,17 +1,20 @@
 """The command line: a thin layer over the Python functions of the same names."""
 
 import argparse
+import contextlib
 import io
 import json
+import logging
 import os
 import shlex
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import flaxcls
-from flaxcls.errors import UserError
+from flaxcls.errors import HostLostError, Interrupted, UserError
+from flaxcls.paths import user_path
 
 _OVERRIDE = "--config."
 _DATA = "a file, a folder of train/dev/test files, or hf:OWNER/NAME for a Hub data set"
@@ -29,18 +32,49 @@ def main(argv: Sequence[str] | None = None) -> int:
         if overrides and not arguments.takes_overrides:
             raise UserError(f"This command takes no {_OVERRIDE}KEY settings.")
         arguments.overrides = overrides
-        arguments.command(arguments)
+        with _terminating_gently(), _joining_hosts(arguments):
+            arguments.command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
         print(f"flaxcls: error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
+        return 1 if isinstance(error, HostLostError) else 2
+    except KeyboardInterrupt as interrupt:
         print("flaxcls: interrupted. Repeat the command to go on.", file=sys.stderr)
-        return 130
+        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
     return 0
+
+
+@contextlib.contextmanager
+def _terminating_gently() -> Iterator[None]:
+    """Lets SIGTERM unwind the command as Ctrl-C does."""
+
+    def unwind(number: int, frame: Any) -> NoReturn:
+        raise Interrupted(number)
+
+    usual = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+@contextlib.contextmanager
+def _joining_hosts(arguments: argparse.Namespace) -> Iterator[None]:
+    """Only if asked. Hosts other than the leader then print just warnings and errors."""
+    coordinator, process = (getattr(arguments, name, None) for name in ("coordinator", "process"))
+    if bool(coordinator) != bool(process):
+        raise UserError("Give --coordinator=HOST:PORT and --process=I/N together.")
+    with contextlib.ExitStack() as stack:
+        if coordinator or getattr(arguments, "distributed", False):
+            from flaxcls.training import hosts
+
+            if not hosts.join(coordinator, process).leads:
+                logging.getLogger("flaxcls").setLevel(logging.WARNING)
+                stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        yield
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -64,10 +98,15 @@ def _ablate(arguments: argparse.Namespace) -> None:
         if key in vary:
             raise UserError(f"{key} is varied twice. Give all its values in one --vary.")
         vary[key] = [value.strip() for value in values.split(",")]
-    options = _training_options(arguments, "study", "seeds", "keep_weights", "dry_run")
+    options = _training_options(arguments, "study", "seeds", "keep_weights", "dry_run", "shard")
     results = flaxcls.ablate(arguments.data, vary=vary, **options)
     if arguments.dry_run:
         _terminal().print_forecast(results)
+    elif arguments.shard:
+        print(
+            f"Shard {arguments.shard} has ended, and {results['done']} of {results['fits']} fits "
+            "are done. When all shards have, repeat the command without --shard for the report."
+        )
     else:
         _print_study(results, arguments.workdir)
 
@@ -143,6 +182,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
         option("--workdir", required=True, help="the folder to write")
     for option in (evaluate, predict, export):
         option("run", metavar="RUN", help=_RUN)
+    for option in (train, ablate, evaluate, predict, export):
+        option("--distributed", action="store_true", help="join a TPU slice's or Slurm job's hosts")
+        option("--coordinator", metavar="HOST:PORT", help="or join by the address of process 0")
+        option("--process", metavar="I/N", help="with --coordinator: which this is, from 0")
     for option in (inspect, evaluate):
         option("--json", action="store_true", help="print JSON")
 
@@ -151,6 +194,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     ablate("--seeds", type=int, metavar="N", help="runs of each arm (default: the study's, or 3)")
     ablate("--keep-weights", action="store_true", help="keep every run, not just the winner")
     ablate("--dry-run", action="store_true", help="list the stages and their expected time")
+    ablate("--shard", metavar="I/N", help="train one machine's share, from 0, and write no report")
     evaluate("data", metavar="DATA", help=_DATA)
     evaluate("--split", choices=("train", "dev", "test"), help="of a folder (default: test or dev)")
     predict("data", metavar="DATA", nargs="?", help="a file with a text column, or a text per line")
@@ -184,12 +228,13 @@ def _training_options(arguments: argparse.Namespace, *more: str) -> dict[str, An
 
 
 def _print_study(results: dict[str, Any], workdir: str) -> None:
+    folder = user_path(workdir)
     _terminal().print_study(results)
     for data in results["data"].values():
         if winner := data["winner"]:
-            run = shlex.quote(str(Path(workdir, winner["run"])))
-            print(f"Recipe: {Path(workdir, winner['recipe'])}\nExport: flaxcls export {run} DIR")
-    print(f"Report: {Path(workdir, 'report.html')}")
+            run = shlex.quote(str(folder / winner["run"]))
+            print(f"Recipe: {folder / winner['recipe']}\nExport: flaxcls export {run} DIR")
+    print(f"Report: {folder / 'report.html'}")
 
 
 def _print_json(value: Any) -> None:

@@ -20,6 +20,30 @@ class DivergedError(UserError):
         self.saved_step = saved_step  # of the last good checkpoint, or 0
 
 
+class BusyError(UserError):
+    """Another command is writing the same folder."""
+
+
+class OutOfMemoryError(UserError):
+    """A device cannot hold the work."""
+
+
+class HostLostError(ConnectionError):
+    """Another host has failed or gone. Unlike a user's mistake, this is worth a retry."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal has asked the command to stop."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+class StopRequested(Interrupted):
+    """An interruption at a point where the state is whole, and can be saved."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, naming the nearest choice if one is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)

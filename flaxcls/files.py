@@ -1,23 +1,25 @@
 """Writes that leave either the old file or the whole new one, and never touch a user's folder."""
 
 import contextlib
+import errno
+import io
 import json
 import os
+import secrets
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from flaxcls.errors import UserError
+from flaxcls.paths import children, in_bucket, remove, upload
 
 _PARTIAL = ".partial-"
-_CLUTTER = (_PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini")
-
-
-def user_path(path: str | os.PathLike[str]) -> Path:
-    """With `~` expanded where it can be. `Path.expanduser` raises on a name such as `~draft`."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+CLAIM = ".claim"
+_CLUTTER = (_PARTIAL, CLAIM, ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 def content_hash(*paths: Path, prefix: str = "") -> str:
@@ -31,19 +33,71 @@ def content_hash(*paths: Path, prefix: str = "") -> str:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path, which takes the place of `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
-    try:
+    """A temporary local path, whose file takes the place of `path` if the block succeeds."""
+    with _staging(path) as partial:
         yield partial
+        if in_bucket(path):
+            upload(partial, path)
+            return
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the name without the content
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def creating_folder(path: Path, last: str) -> Iterator[Path]:
+    """A temporary local path, whose folder becomes `path`. It is whole if it has the file `last`.
+
+    If another worker has created it meanwhile, theirs stands.
+    """
+    with _staging(path) as partial:
+        yield partial
+        if (path / last).exists():
+            return
+        remove(path)
+        if in_bucket(path):
+            files = (file for file in partial.rglob("*") if file.is_file())
+            for file in sorted(files, key=(partial / last).__eq__):
+                upload(file, path / file.relative_to(partial).as_posix())
+        else:
+            partial.rename(path)
+
+
+def remove_folder(path: Path, last: str) -> None:
+    """Undoes `creating_folder`, so that half of it is never taken for the whole."""
+    remove(path / last)
+    remove(path)
+
+
+def sweep(folder: Path) -> None:
+    """Removes what killed commands left half-written. No other may be writing there."""
+    for path in children(folder):
+        if path.name.startswith(_PARTIAL):
+            remove(path)
+
+
+@contextlib.contextmanager
+def explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # libraries pass the system's words on in errors of their own
+        for words in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
+            if words in str(error) and not isinstance(error, UserError):
+                where = f"its copy in {tempfile.gettempdir()}" if in_bucket(path) else "it"
+                raise UserError(
+                    f"{path} was not written, as there is no room for {where} ({words}). What was "
+                    "saved before is intact. Free some space, and repeat the command."
+                ) from error
+        raise
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -57,11 +111,33 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is damaged: {error}") from error
 
 
+def write_array(path: Path, array: np.ndarray) -> None:
+    content = io.BytesIO()  # writing to a file, NumPy would not say why a write fell short
+    np.save(content, array)
+    write_bytes(path, content.getvalue())
+
+
+def read_array(path: Path) -> np.ndarray:
+    return np.load(io.BytesIO(path.read_bytes()))
+
+
 def require_unused(folder: Path, purpose: str) -> None:
     """Refuses a path that holds anything, apart from what a file manager or a cut write left."""
     if folder.is_file():
         raise UserError(f"{folder} is a file. Name a new or empty folder for the {purpose}.")
-    if folder.is_dir() and any(not path.name.startswith(_CLUTTER) for path in folder.iterdir()):
+    if any(not path.name.startswith(_CLUTTER) for path in children(folder)):
         raise UserError(
             f"{folder} holds files that are not a flaxcls {purpose}. Name a new or empty folder."
         )
+
+
+@contextlib.contextmanager
+def _staging(path: Path) -> Iterator[Path]:
+    folder = Path(tempfile.gettempdir()) if in_bucket(path) else path.parent
+    partial = folder / f"{_PARTIAL}{secrets.token_hex(6)}-{path.name}"
+    try:
+        with explaining_full_disk(path):
+            folder.mkdir(parents=True, exist_ok=True)
+            yield partial
+    finally:
+        remove(partial)

@@ -100,7 +100,7 @@ def run_command(*words, settings=None, **options):
 
 
 def weights_of(classifier):
-    return classifier.folder.checkpoints.load_final()
+    return classifier.folder.checkpoints.load_final().arrays
 
 
 def assert_same_weights(ours, theirs, tolerance=0.0):

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict, config_dict
 from flaxcls.config.options import OPTIONS, POSITIVE_METRICS, READING_KEYS, TASK_KEYS
 from flaxcls.config.values import find_option, parse_value
 from flaxcls.errors import UserError, did_you_mean
-from flaxcls.files import user_path
+from flaxcls.paths import in_bucket, local_copy, user_path
 
 ConfigSource: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -79,11 +79,17 @@ def named_test_sets(config: ConfigDict) -> dict[str, ConfigDict]:
     return sections
 
 
+def named_inputs(config: ConfigDict) -> dict[str, str]:
+    """The settings that name data or a model."""
+    keys = ["data.train", "data.dev", "data.test", "model.name"]
+    keys += [f"tests.{name}.data" for name in config.tests]
+    return {key: config[key] for key in keys if config[key]}
+
+
 def input_paths(config: ConfigDict) -> dict[str, Path]:
     """The settings that name a file or a folder on this machine, with its absolute path."""
-    keys = ("data.train", "data.dev", "data.test", "model.name")
-    named = {key: config[key] for key in (*keys, *(f"tests.{name}.data" for name in config.tests))}
-    paths = {key: user_path(name).absolute() for key, name in named.items() if name}
+    local = {key: name for key, name in named_inputs(config).items() if not in_bucket(name)}
+    paths = {key: user_path(name).absolute() for key, name in local.items()}
     return {key: path for key, path in paths.items() if path.exists()}
 
 
@@ -122,7 +128,8 @@ def read_config_file(source: ConfigSource, kind: str) -> ConfigDict | Mapping[st
     try:
         if path.suffix == ".json":
             return dict(json.loads(path.read_bytes()).items())
-        return dict(runpy.run_path(str(path))["get_config"]().items())
+        with local_copy(path) as file:
+            return dict(runpy.run_path(str(file))["get_config"]().items())
     except Exception as error:
         raise UserError(
             f"The {kind} {path} must be a JSON object, or a Python file whose get_config() "

@@ -88,9 +88,10 @@ _OPTIONS = (
            "Dropout on hidden states and in the head. Unset: the checkpoint's.", FRACTION),
     Option("model.attention_dropout", float, None,
            "Dropout on attention weights. Unset: the checkpoint's.", FRACTION),
-    Option("model.precision", str, "float32",
+    Option("model.precision", str, None,
            "The type of activations and matrix products. Weights, softmax, norms and the loss "
-           "stay float32.", choices=("float32", "bfloat16")),
+           "stay float32. Unset: bfloat16 on a TPU or a GPU that has it, otherwise float32.",
+           choices=("float32", "bfloat16")),
 
     Option("optim.learning_rate", float, None,
            "The peak rate of the top layer. Unset: chosen from the model's width.", POSITIVE),
@@ -128,6 +129,16 @@ _OPTIONS = (
            "Steps between checkpoints. Unset: as often as is cheap.", POSITIVE),
     Option("train.platform", str, None, "Fail unless JAX runs on this. Unset: whatever it finds.",
            choices=("cpu", "gpu", "tpu")),
+    Option("train.devices", int, None,
+           "Devices that one run spans. Unset: all; in a study one, unless it is fully sharded.",
+           POSITIVE),
+    Option("train.sharding", str, "data",
+           "`data`: every device holds the whole state. `fsdp`: weights, optimiser state and "
+           "averages are split over the devices.", choices=("data", "fsdp")),
+    Option("train.remat", bool, False,
+           "Compute each layer again in the backward pass, to save memory."),
+    Option("train.fused_attention", bool, True,
+           "Use the accelerator's attention kernel, in bfloat16 and without attention dropout."),
 )
 # fmt: on
 

@@ -54,6 +54,14 @@ def parse_value(key: str, given: Any) -> Any:
     return value
 
 
+def parse_place(text: str, flag: str) -> tuple[int, int]:
+    """`I/N`, one of N counted from 0."""
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(text).strip())
+    if not match or int(match[1]) >= int(match[2]):
+        raise UserError(f"{flag} must be I/N with I from 0 to N-1, as in 0/4, not {text!r}.")
+    return int(match[1]), int(match[2])
+
+
 def _test_set_option(key: str) -> Option:
     """`tests.NAME` is short for `tests.NAME.data`."""
     name, _, setting = key.removeprefix("tests.").partition(".")

@@ -14,7 +14,7 @@ from pathlib import Path
 import chardet
 
 from flaxcls.errors import UserError, did_you_mean
-from flaxcls.files import user_path
+from flaxcls.paths import children, in_bucket, user_path
 
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
@@ -52,10 +52,10 @@ class TextFile(File):
                 yield number, line.removesuffix("\n")
 
 
-def local_path(source: str | os.PathLike[str]) -> Path:
-    """The path of something that exists on this machine."""
+def existing_path(source: str | os.PathLike[str]) -> Path:
+    """The path of something that exists on this machine or in a bucket."""
     name = os.fspath(source)
-    if re.match(r"[a-zA-Z][\w+.-]+://", name):
+    if re.match(r"[a-zA-Z][\w+.-]+://", name) and not in_bucket(name):
         raise UserError(
             f"{name} is a URL. Download the file and pass its path, or name a Hub data set as "
             "hf:owner/name."
@@ -66,7 +66,9 @@ def local_path(source: str | os.PathLike[str]) -> Path:
         path = user_path(name)
         if path.exists():
             return path
-        neighbours = [str(other) for other in path.parent.glob("*")]
+        neighbours = [str(other) for other in children(path.parent)]
+    except UserError:
+        raise
     except (OSError, RuntimeError, ValueError) as error:
         raise unreadable(name, error) from None
     hint = did_you_mean(str(path), neighbours)

@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from flaxcls.data.files import local_path, unreadable
+from flaxcls.data.files import existing_path, unreadable
 from flaxcls.data.rows import listing
 from flaxcls.errors import UserError
+from flaxcls.paths import children
 
 
 @runtime_checkable
@@ -43,9 +44,9 @@ class SplitSet:
                 self._add(str(name), str(name), member)
             return
         try:
-            for path in sorted(local_path(source).iterdir()):
+            for path in children(existing_path(source)):
                 if path.is_file() and not path.name.startswith("."):
-                    self._add(path.name.partition(".")[0], path.name, path)
+                    self._add(path.name.partition(".")[0], path.name, str(path))
         except OSError as error:
             raise unreadable(source, error) from None
 
@@ -87,7 +88,7 @@ def split_name(name: str) -> str:
 def is_split_set(source: Source) -> bool:
     if isinstance(source, Mapping) or _is_hub_name(source):
         return True
-    return isinstance(source, str | os.PathLike) and local_path(source).is_dir()
+    return isinstance(source, str | os.PathLike) and existing_path(source).is_dir()
 
 
 def choose_split(source: Source, split: str) -> Source:

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from flaxcls.data import clues, frames
 from flaxcls.data.delimited import read_delimited
-from flaxcls.data.files import File, decode, local_path, read_file
+from flaxcls.data.files import File, decode, existing_path, read_file
 from flaxcls.data.headers import HeaderFinder
 from flaxcls.data.lines import is_fasttext, read_fasttext, read_pattern
 from flaxcls.data.records import JSON_SUFFIXES, looks_like_json, read_json
@@ -59,7 +59,7 @@ def _open(source: Source, split: str, options: ConfigDict, headers: HeaderFinder
         what = source if isinstance(source, str | os.PathLike) else f"A {type(source).__name__}"
         raise UserError(f"{what} is a folder or a set of splits. Name one file or frame instead.")
     if isinstance(source, str | os.PathLike):
-        return _open_file(read_file(local_path(source)), options, headers)
+        return _open_file(read_file(existing_path(source)), options, headers)
     if isinstance(source, Frame):
         return frames.read_frame(source, f"the {split} frame" if split else "the frame")
     if isinstance(source, Dataset):

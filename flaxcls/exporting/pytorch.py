@@ -1,6 +1,5 @@
 """Writes the weights, config, tokenizer and card of a stock `transformers` classifier."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,18 @@ import safetensors.numpy
 
 from flaxcls.errors import UserError
 from flaxcls.exporting.card import model_card
-from flaxcls.files import content_hash, read_json, replacing, require_unused, write_json, write_text
+from flaxcls.files import (
+    content_hash,
+    read_json,
+    replacing,
+    require_unused,
+    write_bytes,
+    write_json,
+    write_text,
+)
 from flaxcls.models.families import read_architecture
 from flaxcls.models.weights import Weights, to_torch
+from flaxcls.paths import children
 
 # An export's files with their hashes. A later export to the folder may replace unedited ones.
 _RECEIPT = "flaxcls_export.json"
@@ -24,16 +32,18 @@ def write_export(
     tokenizer: Path,
 ) -> None:
     _clear(folder)
-    tokenizer_files = sorted(path.name for path in tokenizer.glob("[!.]*"))
+    tokenizer_files = [path.name for path in children(tokenizer) if not path.name.startswith(".")]
     files = ["config.json", "model.safetensors", "README.md", *tokenizer_files]
     write_json(folder / _RECEIPT, dict.fromkeys(files))
 
     spec, labels = read_architecture(manifest["model_config"]), manifest["labels"]
     with replacing(folder / "model.safetensors") as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode
         safetensors.numpy.save_file(to_torch(weights, spec), partial, metadata={"format": "pt"})
-        shutil.copymode(folder / _RECEIPT, partial)  # safetensors makes it private to its owner
+        partial.chmod(usual_mode)  # safetensors makes it private to its owner
     for name in tokenizer_files:
-        shutil.copyfile(tokenizer / name, folder / name)
+        write_bytes(folder / name, (tokenizer / name).read_bytes())
     write_text(folder / "README.md", model_card(manifest, metrics))
     config = manifest["model_config"] | {
         "architectures": [spec.family.export_class],

@@ -1,42 +1,71 @@
 """Multi-head attention that keeps every token within its own segment."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from flaxcls.models.dense import Dense
 from flaxcls.models.dropout import Dropout
+from flaxcls.models.execution import Execution, product
+from flaxcls.models.kernels import Heads, Segments
+
+
+class Context(NamedTuple):
+    """The tokens that are attended to, where those are not the attending ones."""
+
+    states: Float[Array, "rows*tokens hidden"]
+    segments: Segments
 
 
 class Attention(nnx.Module):
-    def __init__(self, width: int, heads: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, width: int, heads: int, execution: Execution, rngs: nnx.Rngs) -> None:
         self.heads = heads
-        self.query = Dense(width, width, dtype=dtype, rngs=rngs)
-        self.key = Dense(width, width, dtype=dtype, rngs=rngs)
-        self.value = Dense(width, width, dtype=dtype, rngs=rngs)
-        self.output = Dense(width, width, dtype=dtype, rngs=rngs)
+        self.execution = execution
+        self.query = Dense(width, width, dtype=execution.precision, rngs=rngs)
+        self.key = Dense(width, width, dtype=execution.precision, rngs=rngs)
+        self.value = Dense(width, width, dtype=execution.precision, rngs=rngs)
+        self.output = Dense(width, width, dtype=execution.precision, rngs=rngs)
 
     def __call__(
         self,
-        readers: Float[Array, "rows*queries hidden"],
-        context: Float[Array, "rows*keys hidden"],
-        visible: Bool[Array, "rows queries keys"],
+        states: Float[Array, "rows*tokens hidden"],
+        segments: Segments,
         dropout: Dropout,
-    ) -> Float[Array, "rows*queries hidden"]:
-        head_width = readers.shape[-1] // self.heads
+        context: Context | None = None,
+    ) -> Float[Array, "rows*tokens hidden"]:
+        head_width = states.shape[-1] // self.heads
 
-        def by_head(states: Array) -> Float[Array, "rows heads tokens head_width"]:
-            return states.reshape(len(visible), -1, self.heads, head_width).swapaxes(1, 2)
+        def by_head(flat: Array) -> Heads:
+            return flat.reshape(len(segments), -1, self.heads, head_width).swapaxes(1, 2)
 
-        queries = by_head(self.query(readers) * head_width**-0.5)
-        keys, values = by_head(self.key(context)), by_head(self.value(context))
-        scores = jnp.einsum("rhqd,rhkd->rhqk", queries, keys, preferred_element_type=jnp.float32)
-        # Finite, so that a query with nothing to see gives numbers and not NaN.
-        scores += jnp.where(visible, 0, -1e30)[:, None]
-        # The softmax divides last, where there are `head_width` numbers a query and not `keys`.
-        weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
-        kept = dropout(weights.astype(values.dtype), dropout.rates.attention)
-        mixed = jnp.einsum("rhqk,rhkd->rhqd", kept, values) / weights.sum(-1, keepdims=True)
-        return self.output(mixed.astype(values.dtype).swapaxes(1, 2).reshape(readers.shape))
+        seen = context or Context(states, segments)
+        queries = by_head(self.query(states) * head_width**-0.5)
+        keys, values = by_head(self.key(seen.states)), by_head(self.value(seen.states))
+        if self.execution.kernel and context is None and dropout.rates.attention is None:
+            mixed = self.execution.kernel(queries, keys, values, segments)
+        else:
+            mixed = attend(queries, keys, values, segments, seen.segments, dropout)
+        return self.output(mixed.swapaxes(1, 2).reshape(states.shape))
+
+
+def attend(
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    query_segments: Segments,
+    key_segments: Segments,
+    dropout: Dropout,
+) -> Heads:
+    """The plain path, which runs anywhere. Its softmax is in float32."""
+    visible = query_segments[:, :, None] == key_segments[:, None, :]
+    scores = product("rhqd,rhkd->rhqk", queries, keys, jnp.float32)
+    # Finite, so that a query with nothing to see gives numbers and not NaN.
+    scores += jnp.where(visible, 0, -1e30)[:, None]
+    # The softmax divides last, where there are `head_width` numbers a query and not `keys`.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
+    kept = dropout(weights.astype(values.dtype), dropout.rates.attention)
+    mixed = product("rhqk,rhkd->rhqd", kept, values) / weights.sum(-1, keepdims=True)
+    return mixed.astype(values.dtype)

@@ -14,8 +14,9 @@ import safetensors.numpy
 
 from flaxcls.data.tokens import TokenSettings
 from flaxcls.errors import ModelUnavailableError, UserError
-from flaxcls.files import content_hash, read_json, user_path, write_json
+from flaxcls.files import content_hash, read_json, write_json
 from flaxcls.models.families import find_family, read_architecture
+from flaxcls.paths import in_bucket, user_path
 
 DEFAULT_MODELS = {"en": "FacebookAI/roberta-base", "zh": "google-bert/bert-base-chinese"}
 MULTILINGUAL_MODEL = "FacebookAI/xlm-roberta-base"
@@ -34,6 +35,8 @@ class Backbone:
     def __init__(self, name: str) -> None:
         import transformers  # takes seconds, and a trained run does without it
 
+        if in_bucket(name):
+            raise UserError(f"model.name is {name}. Copy that folder here, and name the copy.")
         self.name = name
         self._folder = self._fetch(_SMALL_FILES)
         try:

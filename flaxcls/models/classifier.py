@@ -1,19 +1,18 @@
 """The encoder under its family's stock head, as a pure function of a flat dict of weights."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-import jax
-import jax.numpy as jnp
 from flax import nnx, traverse_util
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from flaxcls.data.batches import Packed
+from flaxcls.models.dense import Dense
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.encoder import ACTIVATIONS, Encoder
-from flaxcls.models.families import Architecture, DropoutRates
+from flaxcls.models.execution import Execution
+from flaxcls.models.families import Architecture
 from flaxcls.models.weights import Weights
 
 WeightShapes: TypeAlias = dict[str, tuple[int, ...]]
@@ -23,8 +22,8 @@ class Head(nnx.Module):
     def __init__(self, spec: Architecture, classes: int, rngs: nnx.Rngs) -> None:
         self.activation = spec.family.head_activation
         self.drops_input = spec.family.drops_head_input
-        self.dense = nnx.Linear(spec.width, spec.width, rngs=rngs)
-        self.output = nnx.Linear(spec.width, classes, rngs=rngs)
+        self.dense = Dense(spec.width, spec.width, dtype="float32", rngs=rngs)
+        self.output = Dense(spec.width, classes, dtype="float32", rngs=rngs)
 
     def __call__(
         self, pooled: Float[Array, "slots hidden"], dropout: Dropout
@@ -36,9 +35,9 @@ class Head(nnx.Module):
 
 
 class SequenceClassifier(nnx.Module):
-    def __init__(self, spec: Architecture, classes: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.encoder = Encoder(spec, dtype, rngs)
-        self.head = Head(spec, classes, rngs)
+    def __init__(self, network: "Network", rngs: nnx.Rngs) -> None:
+        self.encoder = Encoder(network.spec, network.execution, rngs)
+        self.head = Head(network.spec, network.classes, rngs)
 
     def __call__(self, inputs: Packed, dropout: Dropout) -> Float[Array, "slots classes"]:
         return self.head(self.encoder.first_tokens(inputs, dropout), dropout)
@@ -50,7 +49,7 @@ class Network:
 
     spec: Architecture
     classes: int
-    precision: str = "float32"
+    execution: Execution = field(default_factory=Execution)
 
     def weight_shapes(self) -> WeightShapes:
         _, state = _abstract(self)
@@ -65,26 +64,12 @@ class Network:
         return nnx.merge(graph, traverse_util.unflatten_dict(by_path))
 
     def logits(
-        self,
-        weights: Weights,
-        inputs: Packed,
-        key: PRNGKeyArray | None = None,
-        rates: DropoutRates | None = None,
-    ) -> Float[Array, "shards slots classes"]:
-        """For one micro-batch. Shards never read each other, so devices exchange nothing."""
-
-        def one_shard(shard: Packed, shard_key: PRNGKeyArray | None) -> Array:
-            return self.bind(weights)(shard, Dropout(shard_key, rates))
-
-        keys = None if key is None else jax.random.split(key, len(inputs.starts))
-        return jax.vmap(one_shard)(inputs, keys)
+        self, weights: Weights, inputs: Packed, dropout: Dropout
+    ) -> Float[Array, "slots classes"]:
+        """For one shard of one micro-batch."""
+        return self.bind(weights)(inputs, dropout)
 
 
 @functools.cache
 def _abstract(network: Network) -> tuple[nnx.GraphDef, nnx.State]:
-    dtype = jnp.dtype(network.precision)
-    return nnx.split(
-        nnx.eval_shape(
-            lambda: SequenceClassifier(network.spec, network.classes, dtype, nnx.Rngs(0))
-        )
-    )
+    return nnx.split(nnx.eval_shape(lambda: SequenceClassifier(network, nnx.Rngs(0))))

@@ -1,9 +1,10 @@
 """A linear layer whose gradients are laid out as the matrix kernels want them."""
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
+
+from flaxcls.models.execution import product
 
 
 class Dense(nnx.Linear):
@@ -19,7 +20,7 @@ class Dense(nnx.Linear):
 
 @jax.custom_vjp
 def _affine(inputs: Array, kernel: Array, bias: Array) -> Array:
-    return inputs @ kernel + bias
+    return product("ti,io->to", inputs, kernel) + bias
 
 
 def _forward(inputs: Array, kernel: Array, bias: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -29,8 +30,8 @@ def _forward(inputs: Array, kernel: Array, bias: Array) -> tuple[Array, tuple[Ar
 def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array, Array]:
     inputs, kernel = saved
     return (
-        jnp.einsum("to,io->ti", gradient, kernel),
-        jnp.einsum("ti,to->io", inputs, gradient),
+        product("to,io->ti", gradient, kernel),
+        product("ti,to->io", inputs, gradient),
         gradient.sum(0),
     )
 

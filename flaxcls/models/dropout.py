@@ -34,5 +34,6 @@ class Dropout:
         words = jax.lax.optimization_barrier(words)
         noise = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*leading, -1)[..., :last]
         threshold = jnp.clip(jnp.round(rate * 256), 1, 255)
-        scale = (256 / (256 - threshold)).astype(values.dtype)
-        return jnp.where(noise >= threshold.astype(jnp.uint8), values * scale, 0)
+        # Scaled in float32, since bfloat16 would round the factor and bias every value.
+        scaled = (values * (256 / (256 - threshold))).astype(values.dtype)
+        return jnp.where(noise >= threshold.astype(jnp.uint8), scaled, 0)

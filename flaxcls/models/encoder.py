@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from flaxcls.data.batches import Packed
-from flaxcls.models.attention import Attention
+from flaxcls.models.attention import Attention, Context
 from flaxcls.models.dense import Dense
 from flaxcls.models.dropout import Dropout
+from flaxcls.models.execution import Execution
 from flaxcls.models.families import Architecture
+from flaxcls.models.kernels import Segments
 
 
 def _gelu(values: Array) -> Array:
@@ -59,10 +61,12 @@ class Embeddings(nnx.Module):
 
 
 class Layer(nnx.Module):
-    def __init__(self, spec: Architecture, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, spec: Architecture, execution: Execution, rngs: nnx.Rngs) -> None:
+        dtype = execution.precision
         self.activation = spec.activation
         self.drops_attention_output = spec.family.drops_attention_output
-        self.attention = Attention(spec.width, spec.heads, dtype, rngs)
+        self.remat = execution.remat
+        self.attention = Attention(spec.width, spec.heads, execution, rngs)
         self.attention_norm = _norm(spec.width, spec, dtype, rngs)
         self.expand = Dense(spec.width, spec.inner_width, dtype=dtype, rngs=rngs)
         self.contract = Dense(spec.inner_width, spec.width, dtype=dtype, rngs=rngs)
@@ -70,38 +74,39 @@ class Layer(nnx.Module):
 
     def __call__(
         self,
-        readers: Float[Array, "rows*queries hidden"],
-        context: Float[Array, "rows*keys hidden"],
-        visible: Bool[Array, "rows queries keys"],
+        states: Float[Array, "rows*tokens hidden"],
+        segments: Segments,
         dropout: Dropout,
-    ) -> Float[Array, "rows*queries hidden"]:
-        """New states for `readers`, which are the tokens of `context` or some of them."""
-        attended = self.attention(readers, context, visible, dropout)
-        if self.drops_attention_output:
-            attended = dropout(attended, dropout.rates.hidden)
-        states = self.attention_norm(readers + attended)
-        fed = self.contract(ACTIVATIONS[self.activation](self.expand(states)))
-        return self.output_norm(states + dropout(fed, dropout.rates.hidden))
+        context: Context | None = None,
+    ) -> Float[Array, "rows*tokens hidden"]:
+        def compute(states: Array, context: Context | None) -> Array:
+            attended = self.attention(states, segments, dropout, context)
+            if self.drops_attention_output:
+                attended = dropout(attended, dropout.rates.hidden)
+            states = self.attention_norm(states + attended)
+            fed = self.contract(ACTIVATIONS[self.activation](self.expand(states)))
+            return self.output_norm(states + dropout(fed, dropout.rates.hidden))
+
+        return (jax.checkpoint(compute) if self.remat else compute)(states, context)
 
 
 class Encoder(nnx.Module):
-    def __init__(self, spec: Architecture, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.embeddings = Embeddings(spec, dtype, rngs)
-        self.layers = nnx.List([Layer(spec, dtype, rngs) for _ in range(spec.layers)])
+    def __init__(self, spec: Architecture, execution: Execution, rngs: nnx.Rngs) -> None:
+        self.embeddings = Embeddings(spec, execution.precision, rngs)
+        self.layers = nnx.List([Layer(spec, execution, rngs) for _ in range(spec.layers)])
 
     def __call__(
         self, inputs: Packed, dropout: Dropout, depth: int | None = None
     ) -> Float[Array, "tokens hidden"]:
         """Every token's state after the first `depth` layers, rows flattened."""
-        visible = inputs.segment_ids[:, :, None] == inputs.segment_ids[:, None, :]
         states = self.embeddings(inputs, dropout)
         for layer in list(self.layers)[:depth]:
-            states = layer(states, states, visible, dropout)
+            states = layer(states, inputs.segment_ids, dropout)
         return states
 
     def first_tokens(self, inputs: Packed, dropout: Dropout) -> Float[Array, "slots hidden"]:
         """Each segment's final `[CLS]` state. The last layer is computed for no other token."""
         states = self(inputs, dropout, depth=len(self.layers) - 1)
-        slots = jnp.arange(len(inputs.starts))
-        visible = slots[:, None] == inputs.segment_ids.ravel()
-        return self.layers[-1](states[inputs.starts], states, visible[None], dropout)
+        as_one_row = Context(states, inputs.segment_ids.reshape(1, -1))
+        slots = jnp.arange(len(inputs.starts))[None]
+        return self.layers[-1](states[inputs.starts], slots, dropout, as_one_row)

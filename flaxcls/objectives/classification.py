@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from flaxcls.data.batches import Batch
 from flaxcls.models.classifier import Network
+from flaxcls.models.dropout import Dropout
 from flaxcls.models.families import DropoutRates
 from flaxcls.models.weights import Weights
 
@@ -19,7 +20,7 @@ class Classification:
     def __call__(
         self, weights: Weights, batch: Batch, key: PRNGKeyArray, rates: DropoutRates
     ) -> Float[Array, ""]:
-        """This micro-batch's part of the step's mean loss."""
-        logits = self.network.logits(weights, batch.inputs, key, rates)
+        """The part of the step's mean loss that lies in one shard of one micro-batch."""
+        logits = self.network.logits(weights, batch.inputs, Dropout(key, rates))
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
         return jnp.sum(losses * batch.weights)

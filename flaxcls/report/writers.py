@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 from flaxcls.errors import UserError
-from flaxcls.files import replacing, user_path
+from flaxcls.files import replacing
+from flaxcls.paths import user_path
 
 Rows: TypeAlias = list[list[Any]]
 Write: TypeAlias = Callable[[Rows], None]

@@ -19,15 +19,18 @@ from flaxcls.data.texts import text_hashes
 from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
 from flaxcls.errors import UserError
 from flaxcls.exporting.pytorch import write_export
-from flaxcls.files import read_json, user_path
+from flaxcls.files import read_array, read_json
 from flaxcls.models.classifier import Network
+from flaxcls.models.execution import Execution
 from flaxcls.models.families import read_architecture
 from flaxcls.models.weights import Weights
+from flaxcls.paths import user_path
 from flaxcls.progress import log
 from flaxcls.report.data import describe_evaluation_data
 from flaxcls.stages.run_folder import find_run
+from flaxcls.training.devices import Devices
+from flaxcls.training.hosts import Hosts, together
 from flaxcls.training.inference import compute_logits
-from flaxcls.training.sharding import Devices
 
 
 class Classifier:
@@ -42,11 +45,6 @@ class Classifier:
         self.columns = Columns(**self._manifest["columns"])
         self.config = build_config(read_json(self.folder.config))
         self.metrics: dict[str, Any] = read_json(self.folder.metrics)
-        self._network = Network(
-            read_architecture(self._manifest["model_config"]),
-            len(self.labels),
-            self.config.model.precision,
-        )
 
     def __repr__(self) -> str:
         return f"Classifier({str(self.path)!r})"
@@ -87,17 +85,22 @@ class Classifier:
             data, options, self.labels, self.columns, split, self.config.data
         )
         tokens = self._tokenizer.encode(rows.texts, rows.pairs)
-        seen = np.isin(text_hashes(rows.texts, rows.pairs), np.load(self.folder.train_hashes))
+        seen = np.isin(text_hashes(rows.texts, rows.pairs), read_array(self.folder.train_hashes))
         truncated = int((tokens.uncut_lengths > tokens.lengths).sum())
         log.info(describe_evaluation_data(source, truncated, int(seen.sum())))
         logits, has_positive = self._logits(tokens), bool(self.config.data.positive)
         return score_split(rows.targets, logits, self.labels, seen, has_positive)
 
+    @together()
     def export(self, folder: str | os.PathLike[str]) -> Path:
         """Writes a folder that `transformers.AutoModelForSequenceClassification` loads."""
         destination = user_path(folder)
-        weights = self.folder.checkpoints.load_final()
-        write_export(destination, self._manifest, self.metrics, weights, self.folder.tokenizer)
+
+        def write() -> None:
+            weights = self.folder.checkpoints.load_final().arrays
+            write_export(destination, self._manifest, self.metrics, weights, self.folder.tokenizer)
+
+        Hosts.everyone().on_leader(write)
         return destination
 
     def _logits(self, tokens: Tokens) -> Float[np.ndarray, "texts classes"]:
@@ -105,11 +108,17 @@ class Classifier:
 
     @functools.cached_property
     def _devices(self) -> Devices:
-        return Devices()
+        return Devices(fully_sharded=self.config.train.sharding == "fsdp")
+
+    @functools.cached_property
+    def _network(self) -> Network:
+        spec = read_architecture(self._manifest["model_config"])
+        network = Network(spec, len(self.labels), Execution(self.config.model.precision))
+        return self._devices.suit(network, self.config)
 
     @functools.cached_property
     def _weights(self) -> Weights:
-        return self._devices.replicate(self.folder.checkpoints.load_final())
+        return self._devices.place(self.folder.checkpoints.load_final().arrays)
 
     @functools.cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -122,6 +131,7 @@ def load(run: str | os.PathLike[str]) -> Classifier:
     return Classifier(run)
 
 
+@together()
 def evaluate(
     run: str | os.PathLike[str],
     data: Source,
@@ -132,6 +142,7 @@ def evaluate(
     return Classifier(run).evaluate(data, split, overrides)
 
 
+@together()
 def export(run: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Path:
     """Exports a run to PyTorch; see `Classifier.export`."""
     return Classifier(run).export(folder)

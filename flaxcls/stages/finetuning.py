@@ -4,22 +4,29 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from flaxcls.config.building import ConfigSource, build_config
+from flaxcls import interruption
+from flaxcls.claims import Claim
+from flaxcls.config.building import ConfigSource, build_config, flatten
 from flaxcls.data.tables import Source
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.outcomes import Trial
 from flaxcls.evaluation.reference import describe_defeat, predict_reference
+from flaxcls.models.weights import Weights
 from flaxcls.progress import log
 from flaxcls.report.data import describe_data
 from flaxcls.stages.classifier import Classifier
 from flaxcls.stages.fitting import Model, checked_job, fit_together, predict_split, read_losses
+from flaxcls.stages.keys import model_key
 from flaxcls.stages.preparation import Job, Preparer
 from flaxcls.stages.run_folder import RunFolder
 from flaxcls.stages.scoring import write_scores
-from flaxcls.training.journal import Journal
-from flaxcls.training.sharding import Devices
+from flaxcls.training.devices import Devices
+from flaxcls.training.hosts import together
+from flaxcls.training.journal import FileJournal
+from flaxcls.training.loop import Records
 
 
+@together()
 def train(
     data: Source | None = None,
     *,
@@ -33,48 +40,63 @@ def train(
     `overrides` is laid over it.
     """
     settings, preparer, folder = build_config(config, overrides), Preparer(), RunFolder(workdir)
-    folder.check_is_ours()
-    job = checked_job(preparer, data, settings)
-    folder.check_free_for(job)
+    devices = Devices.for_run(settings)
+    hosts = devices.hosts
+    hosts.on_leader(folder.check_is_ours)
+    job = checked_job(preparer, data, settings, devices)
+    hosts.require_same(job.corpus.fingerprint, "their data")
+    hosts.require_same([model_key(job), flatten(job.config.train)], "their model or settings")
+    hosts.on_leader(lambda: folder.check_free_for(job))
     log.info(describe_data(job.summary))
-    if folder.metrics.exists():
+    if hosts.on_leader(folder.metrics.exists):
         log.info(f"{folder.path} is already trained.")
     else:
-        weights, facts = _final_model(preparer, job, folder)
-        logits = {name: predict_split(job, weights, name) for name in job.corpus.held_out}
-        losses = read_losses(folder.step_log)
-        trial = Trial(job.config.seed, facts, logits, losses)
-        write_scores(folder, job, trial, predict_reference(job.corpus))
+        with hosts.claiming(folder.path) as claim:
+            hosts.on_leader(lambda: folder.check_free_for(job))  # it may have changed meanwhile
+            _finish(preparer, job, folder, devices, claim)
     classifier = Classifier(workdir)
-    if defeat := describe_defeat(classifier.metrics):
+    if hosts.leads and (defeat := describe_defeat(classifier.metrics)):
         log.warning(defeat)
     return classifier
 
 
-def _final_model(preparer: Preparer, job: Job, folder: RunFolder) -> Model:
-    checkpoints = folder.checkpoints
-    if facts := checkpoints.final_facts():
-        model = Model(checkpoints.load_final(), facts)
+def _finish(
+    preparer: Preparer, job: Job, folder: RunFolder, devices: Devices, claim: Claim
+) -> None:
+    checkpoints, hosts = folder.checkpoints, devices.hosts
+    if hosts.on_leader(lambda: checkpoints.has_final):
+        model = Model(*checkpoints.load_final())
     else:
-        model = _fit(preparer, job, folder)
-        checkpoints.save_final(*model)
-    checkpoints.drop_latest()
-    return model
+        model = _fit(job, preparer.pretrained(job), folder, devices, claim)
+    hosts.on_leader(checkpoints.drop_latest)
+    logits = {
+        name: predict_split(job, model.weights, name, devices) for name in job.corpus.held_out
+    }
+
+    def write() -> None:
+        trial = Trial(job.config.seed, model.facts, logits, read_losses(folder.step_log))
+        reference = predict_reference(job.corpus)
+        claim.check()
+        write_scores(folder, job, trial, reference)
+
+    hosts.on_leader(write)
 
 
-def _fit(preparer: Preparer, job: Job, folder: RunFolder) -> Model:
-    config, pretrained = job.config, preparer.pretrained(job)
-    folder.start(job)
+def _fit(job: Job, pretrained: Weights, folder: RunFolder, devices: Devices, claim: Claim) -> Model:
+    config = job.config
+    devices.hosts.on_leader(lambda: folder.start(job))
     log.info(
-        f"Training {config.model.name} on {Devices()} in {config.model.precision}: "
+        f"Training {config.model.name} on {devices} in {config.model.precision}: "
         f"{config.train.epochs:g} epochs, batch {config.train.batch_size}, "
         f"rate {config.optim.learning_rate:g}."
     )
-    journal = Journal(folder.step_log, [folder.tensorboard])
-    (model,) = fit_together([job], pretrained, folder.checkpoints, journal)
-    if isinstance(model, DivergedError):
-        kept = f" The checkpoint of step {model.saved_step} is intact." if model.saved_step else ""
-        raise DivergedError(
-            f"{model}{kept} Try a lower --config.optim.learning_rate, in a new work folder."
-        )
-    return model
+    records = Records(folder.checkpoints, FileJournal(folder.step_log, [folder.tensorboard]), claim)
+    with interruption.deferred():
+        (model,) = fit_together([job], pretrained, devices, records)
+        if isinstance(model, Model):
+            devices.hosts.on_leader(lambda: folder.checkpoints.save_final(*model))
+            return model
+    kept = f" The checkpoint of step {model.saved_step} is intact." if model.saved_step else ""
+    raise DivergedError(
+        f"{model}{kept} Try a lower --config.optim.learning_rate, in a new work folder."
+    )

@@ -10,17 +10,16 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
+from flaxcls.config.building import build_config
 from flaxcls.data.tables import Source
 from flaxcls.errors import DivergedError, UserError
 from flaxcls.evaluation.metrics import deciding_rows
 from flaxcls.models.weights import Weights
 from flaxcls.stages.preparation import Job, Preparer
 from flaxcls.stages.task import FineTuning
-from flaxcls.training.checkpoints import Checkpoints
+from flaxcls.training.devices import Devices
 from flaxcls.training.inference import compute_logits
-from flaxcls.training.journal import Journal
-from flaxcls.training.loop import Fit, fit
-from flaxcls.training.sharding import Devices
+from flaxcls.training.loop import Fit, Records, fit
 
 
 class Model(NamedTuple):
@@ -28,9 +27,11 @@ class Model(NamedTuple):
     facts: dict[str, Any]  # the `speed` and `training` of metrics.json
 
 
-def checked_job(preparer: Preparer, data: Source | None, config: ConfigDict) -> Job:
+def checked_job(
+    preparer: Preparer, data: Source | None, config: ConfigDict, devices: Devices
+) -> Job:
     """Makes every check that can refuse a job, the quickest first, and writes nothing."""
-    Devices().require(config.train.platform)
+    devices.require(config.train.platform)
     corpus = preparer.corpus(data, config)
     if corpus.multi_label_rows:
         raise UserError(
@@ -48,18 +49,18 @@ def checked_job(preparer: Preparer, data: Source | None, config: ConfigDict) -> 
             raise UserError("train.metric is auc, which is undefined: the dev set holds one class.")
         if corpus.has_positive and 1 not in classes:
             raise UserError("The dev set has no positive row. Supply one, or raise its fraction.")
-    return preparer.job(data, config)
+    precision = config.model.precision or devices.default_precision
+    return preparer.job(data, build_config(config, {"model.precision": precision}))
 
 
 def fit_together(
     jobs: Sequence[Job],
     pretrained: Weights,
-    checkpoints: Checkpoints,
-    journal: Journal,
+    devices: Devices,
+    records: Records,
     seconds_worth_saving: float = 0,
 ) -> list[Model | DivergedError]:
     """One fit for jobs of one `fit_key`. Each gets exactly what it would get alone."""
-    devices = Devices()
     tuning = FineTuning(jobs, pretrained, devices)
     task = dataclasses.replace(tuning.task, seconds_worth_saving=seconds_worth_saving)
 
@@ -75,19 +76,42 @@ def fit_together(
         facts = {"speed": history.speed | {"devices": str(devices)}, "training": training}
         return Model(tuning.whole_model(result.weights), facts)
 
+    with devices.explaining_exhaustion(_memory_remedies(jobs[0], devices)):
+        results = fit(task, devices, records)
     return [
         model(job, result) if isinstance(result, Fit) else result
-        for job, result in zip(jobs, fit(task, devices, checkpoints, journal), strict=True)
+        for job, result in zip(jobs, results, strict=True)
     ]
 
 
-def predict_split(job: Job, weights: Weights, split: str) -> Float[np.ndarray, "examples classes"]:
-    logits = compute_logits(job.network, weights, job.tokens[split], Devices())
+def predict_split(
+    job: Job, weights: Weights, split: str, devices: Devices
+) -> Float[np.ndarray, "examples classes"]:
+    network = devices.suit(job.network, job.config)
+    logits = compute_logits(network, weights, job.tokens[split], devices)
     if not np.isfinite(logits).all():
         raise DivergedError(f"Training diverged: the model's outputs on {split} are not finite.")
     return logits
 
 
 def read_losses(step_log: Path) -> list[float]:
-    with step_log.open() as lines:
-        return [json.loads(line)["loss"] for line in lines]
+    lines = step_log.read_bytes().splitlines()
+    return [json.loads(line)["loss"] for line in lines]
+
+
+def _memory_remedies(job: Job, devices: Devices) -> list[str]:
+    """The settings that would save memory here, those that leave the result alone first."""
+    train, spec = job.config.train, job.backbone.spec
+    longest = int(job.tokens["train"].lengths.max())
+    can_split = train.accumulation * devices.count < train.batch_size
+    can_shard = train.sharding != "fsdp" and Devices().count > 1
+    can_halve = devices.default_precision != job.config.model.precision == "float32"
+    remedies = {
+        f"train.accumulation={min(2 * train.accumulation, train.batch_size)}": can_split,
+        "train.remat=true": not train.remat,
+        "train.sharding=fsdp": can_shard,
+        "model.precision=bfloat16": can_halve,
+        f"data.max_length={max(8, longest // 2)}": longest > 64,
+        f"model.freeze={spec.layers // 2}": job.config.model.freeze == "none",
+    }
+    return [f"--config.{setting}" for setting, helps in remedies.items() if helps]

@@ -14,7 +14,11 @@ from flaxcls.stages.preparation import Job
 VERSIONS = {"fit": 1, "predict": 1, "reference": 1}
 
 # Any setting not listed here decides the fit, so a new one can never be served a stale result.
-_DECIDE_NOTHING = ("train.checkpoint_every", "train.platform")
+# These change at most rounding and the draw of dropout's masks, as another machine would.
+_DECIDE_NOTHING = (
+    *("train.checkpoint_every", "train.platform", "train.devices", "train.sharding"),
+    *("train.accumulation", "train.remat", "train.fused_attention"),
+)
 _SEEN_IN_THE_INPUTS = ("data.", "tests.", "model.name")
 _ACT_AFTER_THE_STEPS = ("train.ema", "train.metric", "train.patience")
 

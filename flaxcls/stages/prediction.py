@@ -1,5 +1,6 @@
 """Labels a file or a frame, a few thousand rows at a time and in their order."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -18,11 +19,12 @@ from flaxcls.data.sources import Dataset
 from flaxcls.data.tables import Source, open_table
 from flaxcls.data.texts import cell_text
 from flaxcls.errors import UserError
-from flaxcls.files import user_path
+from flaxcls.paths import is_same, user_path
 from flaxcls.progress import log, progress_bar
 from flaxcls.report.writers import Rows, open_writer
 from flaxcls.stages.classifier import Classifier
 from flaxcls.stages.run_folder import RunFolder
+from flaxcls.training.hosts import Hosts, together
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +33,7 @@ _ROWS_AT_ONCE = 4096
 _OUR_COLUMNS = ("prediction", "confidence")
 
 
+@together()
 def predict(
     run: str | os.PathLike[str],
     data: Source,
@@ -67,6 +70,9 @@ def predict(
 
     if output is None:
         return _as_frame(data, columns, list(itertools.chain(*chunks())), len(table.columns))
+    if not Hosts.everyone().leads:
+        collections.deque(chunks(), maxlen=0)  # its devices take part, and the leader writes
+        return None
     if isinstance(output, str | os.PathLike):
         _refuse_overwriting(user_path(output), data, classifier.folder)
     with open_writer(output, columns) as write:
@@ -113,12 +119,12 @@ def _refuse_overwriting(output: Path, data: Source, run: RunFolder) -> None:
     """Only earlier predictions are replaced."""
     if not output.is_file() or not output.stat().st_size:
         return
-    if isinstance(data, str | os.PathLike) and output.samefile(user_path(data)):
+    if isinstance(data, str | os.PathLike) and is_same(output, user_path(data)):
         raise UserError(f"The output {output} is the input. Name another file.")
-    if output.resolve().parent == run.predictions.resolve():
+    if is_same(output.resolve().parent, run.predictions):
         raise UserError(f"The output {output} is part of the run. Name another file.")
     columns: list[str] = []
     with contextlib.suppress(UserError):
-        columns = open_table(output, reading_options(None), _OUR_COLUMNS).columns
+        columns = open_table(str(output), reading_options(None), _OUR_COLUMNS).columns
     if not all(any(column.lower().startswith(name) for column in columns) for name in _OUR_COLUMNS):
         raise UserError(f"{output} exists, and does not hold predictions. Name another file.")

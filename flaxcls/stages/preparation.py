@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 import os
+import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from flaxcls.data.tables import Source
 from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
 from flaxcls.models.backbone import Backbone
 from flaxcls.models.classifier import Network
+from flaxcls.models.execution import Execution
 from flaxcls.models.weights import Weights, from_torch
 from flaxcls.progress import log
 from flaxcls.stages import defaults
@@ -38,7 +40,8 @@ class Job:
 
     @property
     def network(self) -> Network:
-        return Network(self.backbone.spec, len(self.corpus.labels), self.config.model.precision)
+        execution = Execution(self.config.model.precision or "float32", self.config.train.remat)
+        return Network(self.backbone.spec, len(self.corpus.labels), execution)
 
     @property
     def steps(self) -> int:
@@ -76,6 +79,7 @@ class Preparer:
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
         self._pretrained: dict[Backbone, Weights] = {}
+        self._reading_weights = threading.Lock()
 
     def corpus(self, data: Source | None, config: ConfigDict) -> Corpus:
         reading = flatten({"data": config.data, "tests": config.tests}) | dict.fromkeys(TOKEN_KEYS)
@@ -86,11 +90,12 @@ class Preparer:
 
     def pretrained(self, job: Job) -> Weights:
         backbone = job.backbone
-        if backbone not in self._pretrained:
-            self._pretrained.clear()  # one model at a time, however many a study compares
-            tensors, shapes = backbone.read_tensors(), job.network.weight_shapes()
-            self._pretrained[backbone] = from_torch(tensors, backbone.spec, shapes)
-        return self._pretrained[backbone]
+        with self._reading_weights:
+            if backbone not in self._pretrained:
+                self._pretrained.clear()  # one model at a time, however many a study compares
+                tensors, shapes = backbone.read_tensors(), job.network.weight_shapes()
+                self._pretrained[backbone] = from_torch(tensors, backbone.spec, shapes)
+            return self._pretrained[backbone]
 
     def job(self, data: Source | None, config: ConfigDict) -> Job:
         corpus = self.corpus(data, config)

@@ -2,14 +2,16 @@
 
 import dataclasses
 import os
-import shutil
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from flaxcls.data.texts import text_hashes
 from flaxcls.errors import UserError
-from flaxcls.files import read_json, replacing, require_unused, user_path, write_json
+from flaxcls.files import read_json, require_unused, sweep, write_array, write_bytes, write_json
+from flaxcls.paths import remove, user_path
 from flaxcls.stages.keys import deciding_settings, model_key
 from flaxcls.stages.preparation import TOKEN_KEYS, Job
 from flaxcls.training.checkpoints import Checkpoints, require_storable
@@ -59,8 +61,9 @@ class RunFolder:
             require_unused(self.path, "run")
 
     def check_free_for(self, job: Job) -> None:
-        """Refuses a run of any other job."""
-        if not self.manifest.exists():
+        """Refuses a run of any other job, unless that has saved nothing."""
+        checkpoints = self.checkpoints
+        if not (self.metrics.exists() or checkpoints.has_final or checkpoints.steps()):
             return
         before, now = self.read_manifest()["identity"], _identity(job)
         changes = [
@@ -93,8 +96,7 @@ class RunFolder:
         if self.manifest.exists():
             for split in self.read_manifest()["data"]["splits"]:
                 (self.predictions / f"{split}.csv").unlink(missing_ok=True)
-        for folder in (self.checkpoints.folder, self.tokenizer):
-            shutil.rmtree(folder, ignore_errors=True)
+        self.checkpoints.drop_all()
 
     def start(self, job: Job) -> None:
         """Writes what is known before training. The manifest comes first: it claims the folder."""
@@ -113,10 +115,14 @@ class RunFolder:
         }
         write_json(self.manifest, manifest)
         write_json(self.config, job.config.to_dict())
-        job.backbone.save_tokenizer(self.tokenizer, job.token_settings)
+        sweep(self.path)
+        remove(self.tokenizer)
+        with tempfile.TemporaryDirectory() as scratch:
+            job.backbone.save_tokenizer(Path(scratch), job.token_settings)
+            for file in Path(scratch).iterdir():
+                write_bytes(self.tokenizer / file.name, file.read_bytes())
         train = job.corpus.splits["train"]
-        with replacing(self.train_hashes) as partial:
-            np.save(partial, np.unique(text_hashes(train.texts, train.pairs)))
+        write_array(self.train_hashes, np.unique(text_hashes(train.texts, train.pairs)))
 
 
 def find_run(path: str | os.PathLike[str]) -> RunFolder:

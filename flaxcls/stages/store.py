@@ -1,39 +1,48 @@
 """Results of stages, kept under their keys. Each is a whole file or folder, or absent."""
 
+import contextlib
 import functools
-import os
-import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from flaxcls.claims import claiming
 from flaxcls.data.corpus import Corpus
-from flaxcls.errors import DivergedError
+from flaxcls.errors import BusyError, DivergedError
 from flaxcls.evaluation.outcomes import Trial
 from flaxcls.evaluation.reference import predict_reference
-from flaxcls.files import read_json, replacing, write_json
+from flaxcls.files import read_array, read_json, write_array, write_bytes, write_json
 from flaxcls.models.weights import Weights
+from flaxcls.paths import children, remove
 from flaxcls.stages import keys
 from flaxcls.stages.fitting import Model, fit_together, predict_split, read_losses
 from flaxcls.stages.preparation import Job
 from flaxcls.training.checkpoints import Checkpoints
-from flaxcls.training.journal import Journal
+from flaxcls.training.devices import Devices
+from flaxcls.training.journal import FileJournal
+from flaxcls.training.loop import Records
 
-# A fit that is cut short within this many seconds starts again: saving would cost more.
+# A fit that is killed within this many seconds starts again: saving would cost more.
 _SECONDS_WORTH_SAVING = 60
 
 
 class Store:
+    """Several threads and machines may use one store at once."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._records: dict[str, dict[str, Any]] = {}  # since each read of a bucket is a request
         self.key = functools.cache(keys.model_key)
+
+    def refresh(self) -> None:
+        """Learns of the fits that other commands have stored."""
+        for path in children(self._folder / "fits"):
+            if path.stem not in self._records and not path.name.startswith("."):
+                self._records.setdefault(path.stem, read_json(path))
 
     def record(self, job: Job) -> dict[str, Any] | None:
         """The facts of the job's fit, or its `failure`; None if it has not been fitted."""
-        path = self._record(job)
-        return read_json(path) if path.exists() else None
+        return self._records.get(self.key(job))
 
     def is_done(self, job: Job) -> bool:
         record = self.record(job)
@@ -43,43 +52,46 @@ class Store:
         return [split for split in job.corpus.held_out if not self._logits(job, split).exists()]
 
     def trial(self, job: Job) -> Trial:
-        logits = {split: np.load(self._logits(job, split)) for split in job.corpus.held_out}
+        logits = {split: read_array(self._logits(job, split)) for split in job.corpus.held_out}
         losses = read_losses(self.step_log(job))
-        return Trial(job.config.seed, read_json(self._record(job)), logits, losses)
+        return Trial(job.config.seed, self._records[self.key(job)], logits, losses)
 
     def step_log(self, job: Job) -> Path:
         return self._folder / "steps" / f"{self.key(job)}.jsonl"
 
     def fit(
-        self, jobs: Sequence[Job], pretrained: Weights, boards: Sequence[Path]
+        self, jobs: Sequence[Job], pretrained: Weights, devices: Devices, boards: Sequence[Path]
     ) -> dict[Job, Model]:
         """Fits jobs of one `fit_key` together, and stores all but their weights."""
         scratch = self._folder / "unfinished" / keys.group_key(list(map(self.key, jobs)))
-        journal = Journal(scratch / "steps.jsonl", boards, quiet=True)
+        journal = FileJournal(scratch / "steps.jsonl", boards, quiet=True)
         checkpoints, models = Checkpoints(scratch), {}
-        results = fit_together(jobs, pretrained, checkpoints, journal, _SECONDS_WORTH_SAVING)
-        for path in {self._logits(job, split) for job in jobs for split in job.corpus.held_out}:
-            path.unlink(missing_ok=True)  # an earlier fit on other hardware rounded differently
-        for job, result in zip(jobs, results, strict=True):
-            try:
-                if isinstance(result, DivergedError):
-                    raise result
-                self.predict(job, result.weights)
-            except DivergedError as error:  # the same settings would diverge again
-                write_json(self._record(job), {"failure": str(error)})
-                continue
-            lines = journal.step_log.read_bytes().splitlines(keepends=True)
-            with replacing(self.step_log(job)) as partial:
-                partial.write_bytes(b"".join(lines[: result.facts["training"]["steps"]]))
-            write_json(self._record(job), result.facts)
-            models[job] = result
-        shutil.rmtree(scratch)
+        with claiming(scratch) as claim:
+            records = Records(checkpoints, journal, claim)
+            results = fit_together(jobs, pretrained, devices, records, _SECONDS_WORTH_SAVING)
+            for path in {self._logits(job, split) for job in jobs for split in job.corpus.held_out}:
+                remove(path)  # an earlier fit on other hardware rounded differently
+            for job, result in zip(jobs, results, strict=True):
+                try:
+                    if isinstance(result, DivergedError):
+                        raise result
+                    self.predict(job, result.weights, devices)
+                except DivergedError as error:  # the same settings would diverge again
+                    self._write_record(job, {"failure": str(error)})
+                    continue
+                lines = journal.step_log.read_bytes().splitlines(keepends=True)
+                write_bytes(
+                    self.step_log(job), b"".join(lines[: result.facts["training"]["steps"]])
+                )
+                self._write_record(job, result.facts)
+                models[job] = result
+            checkpoints.drop_latest()
+        remove(scratch)
         return models
 
-    def predict(self, job: Job, weights: Weights) -> None:
+    def predict(self, job: Job, weights: Weights, devices: Devices) -> None:
         for split in self.unpredicted(job):
-            with replacing(self._logits(job, split)) as partial:
-                np.save(partial, predict_split(job, weights, split))
+            write_array(self._logits(job, split), predict_split(job, weights, split, devices))
 
     def has_reference(self, corpus: Corpus) -> bool:
         return self._reference(corpus).exists()
@@ -92,29 +104,31 @@ class Store:
     def weights(self, job: Job) -> Checkpoints:
         return Checkpoints(self._folder / "weights" / self.key(job))
 
-    def keep_only_weights_of(self, jobs: Collection[Job]) -> None:
-        kept = set(map(self.key, jobs))
-        for folder in sorted(self._folder.glob("weights/*")):
-            if folder.name not in kept:
-                _delete(folder)
+    def keep_only_weights_of(self, wanted: Callable[[], Collection[Job]]) -> None:
+        # Weights are stored after their record, so `wanted` knows of all that are listed first.
+        folders = children(self._folder / "weights")
+        self.refresh()
+        kept = set(map(self.key, wanted()))
+        for checkpoints in (Checkpoints(folder) for folder in folders if folder.name not in kept):
+            if checkpoints.has_final:  # or else a worker may be writing it
+                checkpoints.drop_all()
 
-    def drop_weights(self, job: Job) -> None:
-        _delete(self.weights(job).folder)
+    def drop_working_files(self) -> None:
+        """For a study that is complete."""
+        for path in children(self._folder / "weights"):
+            Checkpoints(path).drop_all()
+        for path in children(self._folder / "unfinished"):
+            with contextlib.suppress(BusyError), claiming(path):
+                Checkpoints(path).drop_latest()
+                remove(path)
 
-    def drop_unfinished(self) -> None:
-        shutil.rmtree(self._folder / "unfinished", ignore_errors=True)
-
-    def _record(self, job: Job) -> Path:
-        return self._folder / "fits" / f"{self.key(job)}.json"
+    def _write_record(self, job: Job, record: dict[str, Any]) -> None:
+        path = self._folder / "fits" / f"{self.key(job)}.json"
+        write_json(path, record)
+        self._records[path.stem] = read_json(path)  # as a later command would see it
 
     def _logits(self, job: Job, split: str) -> Path:
         return self._folder / "logits" / f"{keys.prediction_key(self.key(job), job, split)}.npy"
 
     def _reference(self, corpus: Corpus) -> Path:
         return self._folder / "tfidf" / f"{keys.reference_key(corpus)}.json"
-
-
-def _delete(folder: Path) -> None:
-    """Renames it first, so that a half-deleted checkpoint is never taken for a whole one."""
-    if folder.exists():
-        shutil.rmtree(folder.rename(folder.with_suffix(f".deleted-{os.getpid()}")))

@@ -17,10 +17,10 @@ from flaxcls.models.weights import Weights, complete, depth_of
 from flaxcls.objectives.classification import Classification
 from flaxcls.stages.defaults import dropout_rates, frozen_depth
 from flaxcls.stages.preparation import Job
+from flaxcls.training.devices import Devices
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.loop import Task
 from flaxcls.training.optimizer import Hyperparameters, Optimizer
-from flaxcls.training.sharding import Devices
 from flaxcls.training.step import Constants
 from flaxcls.training.views import Evaluation, View
 from flaxcls.training.vocabulary import UsedVocabulary
@@ -32,7 +32,8 @@ class FineTuning:
     def __init__(self, jobs: Sequence[Job], pretrained: Weights, devices: Devices) -> None:
         job = self._job = jobs[0]
         config, spec = job.config, job.backbone.spec
-        self._devices = devices
+        self._devices, hardware = devices, devices.hardware
+        self._network = devices.suit(job.network, config)
         self._vocabulary = UsedVocabulary(
             job.tokens["train"],
             complete(pretrained, spec, job.network.weight_shapes(), config.seed),
@@ -42,7 +43,8 @@ class FineTuning:
             config.train.batch_size,
             config.train.accumulation,
             devices.count,
-            shape_price=_compilation_in_tokens(spec.width, devices) / config.train.epochs,
+            hardware.compilation_price * devices.count / spec.width**2 / config.train.epochs,
+            hardware.width_multiple,
         )
 
         self._frozen: Weights = {}
@@ -52,7 +54,7 @@ class FineTuning:
             is_frozen = depth is not None and depth <= frozen_depth(config, spec)
             (self._frozen if is_frozen else trained)[name] = weight
         self.task = Task(
-            objective=Classification(job.network),
+            objective=Classification(self._network),
             optimizer=Optimizer(spec.layers, config.optim.schedule),
             constants=Constants(
                 seed=np.int32(config.seed),
@@ -78,13 +80,13 @@ class FineTuning:
         job = self._job
         targets = job.corpus.splits["train"].targets
         for placement in self._planner.steps(job.config.seed, start, job.steps):
-            yield training_batch(self._vocabulary.tokens, targets, placement, range(self._devices.count))
+            yield training_batch(
+                self._vocabulary.tokens, targets, placement, self._devices.own_shards
+            )
 
     def _predict_dev(self, trained: Weights) -> Float[np.ndarray, "examples classes"]:
-        job = self._job
-        logits = compute_logits(
-            job.network, self.whole_model(trained), job.tokens["dev"], self._devices
-        )
+        weights, dev = self.whole_model(trained), self._job.tokens["dev"]
+        logits = compute_logits(self._network, weights, dev, self._devices, interruptible=True)
         if not np.isfinite(logits).all():
             raise DivergedError("Training diverged: the model's outputs on dev are not finite.")
         return logits
@@ -96,11 +98,6 @@ class FineTuning:
             name: score(name, dev.targets[rows], logits[rows]) or 0.0 for name in (metric, "loss")
         }
         return Evaluation(scores, [merit(name, value) for name, value in scores.items()])
-
-
-def _compilation_in_tokens(width: int, devices: Devices) -> float:
-    """Roughly the tokens trained while the step compiles once. Both times grow with depth."""
-    return (4e9 if devices.platform == "cpu" else 2e12) * devices.count / width**2
 
 
 def _hyperparameters(config: ConfigDict, steps: int) -> Hyperparameters:

@@ -9,8 +9,9 @@ from typing import Any
 import xxhash
 
 from flaxcls.errors import UserError
-from flaxcls.files import read_json, require_unused, user_path, write_json
+from flaxcls.files import read_json, require_unused, write_json
 from flaxcls.models.weights import Weights
+from flaxcls.paths import children, remove, user_path
 from flaxcls.stages.preparation import Job
 from flaxcls.stages.run_folder import STUDY_MARKER, RunFolder
 from flaxcls.stages.store import Store
@@ -40,26 +41,29 @@ class StudyFolder:
         """Refuses any input that the study would write over."""
         for given in inputs:
             if isinstance(given, str | os.PathLike) and (path := user_path(given)).exists():
-                place = os.path.relpath(path.resolve(), self.path.resolve())
+                place = os.path.relpath(str(path.resolve()), str(self.path.resolve()))
                 if _OUTPUTS.match(Path(place).as_posix()):
                     raise UserError(
                         f"{given} is an output of this study, which would replace it. "
                         "Copy it elsewhere, or name a new work folder."
                     )
 
-    def claim(self) -> None:
+    def begin(self) -> None:
         if not self._marker.exists():
             self.replace_files([])
-        self.results.unlink(missing_ok=True)  # no stale winner is used while this is unfinished
+        remove(self.results)  # no stale winner is used while this is unfinished
 
     def replace_files(self, written: Iterable[Path]) -> None:
         """Notes the recipes and predictions of these results, and deletes those of earlier ones."""
-        names = [path.relative_to(self.path).as_posix() for path in written]
+        names = list(map(self.place_of, written))
         earlier = read_json(self._marker)["files"] if self._marker.exists() else []
         for name in set(earlier) - set(names):
             if _OUTPUTS.match(name) and ".." not in Path(name).parts:
-                (self.path / name).unlink(missing_ok=True)
+                remove(self.path / name)
         write_json(self._marker, {_VERSION_FIELD: FORMAT_VERSION, "files": names})
+
+    def place_of(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
 
     def home(self, data: str, data_sets: int) -> Path:
         """Where one data set's winner, recipe and predictions go."""
@@ -76,12 +80,13 @@ class StudyFolder:
     def load_weights(self, job: Job) -> Weights:
         stored = self.store.weights(job)
         run = None if stored.has_final else self._run_of(job)
-        return (run.checkpoints if run else stored).load_final()
+        return (run.checkpoints if run else stored).load_final().arrays
 
     def runs(self) -> Iterator[tuple[RunFolder, str]]:
         """Every finished run folder, with the key of its model."""
-        for home in (self.path, *sorted(self.path.glob("data/*"))):
-            for run in map(RunFolder, (home / "winner", *sorted(home.glob("runs/*/*")))):
+        for home in (self.path, *children(self.path / "data")):
+            kept = (run for arm in children(home / "runs") for run in children(arm))
+            for run in map(RunFolder, (home / "winner", *kept)):
                 if run.metrics.exists():
                     yield run, run.read_manifest()["model_key"]
 

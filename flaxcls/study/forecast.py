@@ -1,6 +1,7 @@
 """A dry run: the stages of a study, which are shared or done, and how long the rest should take."""
 
 import itertools
+import math
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -16,9 +17,10 @@ from flaxcls.stages.store import Store
 from flaxcls.stages.task import FineTuning
 from flaxcls.study.plan import Member, Plan
 from flaxcls.study.running import Runner
+from flaxcls.training.devices import Devices
+from flaxcls.training.hosts import Hosts
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.runner import Work
-from flaxcls.training.sharding import Devices
 
 _SECONDS_TO_SAMPLE, _TEXTS_TO_SAMPLE = 1.0, 128
 
@@ -27,12 +29,15 @@ def forecast(
     preparer: Preparer, store: Store, runner: Runner, plans: Sequence[Plan]
 ) -> dict[str, Any]:
     timer = _Timer(preparer)
-    stages = [
+    stages: list[dict[str, Any]] = [
         {"data": plan.name} | stage
         for plan in plans
         for stage in _stages(plan, store, runner, timer)
     ]
-    return {"stages": stages, "seconds": sum(stage["seconds"] for stage in stages)}
+    fits = sum(stage["to_do"] for stage in stages if stage["stage"] == "fit")
+    at_once = len(Devices.for_study(plans[0].baseline.config)) * Hosts.everyone().count
+    rounds = math.ceil(fits / at_once) / fits if fits else 1
+    return {"stages": stages, "seconds": rounds * sum(stage["seconds"] for stage in stages)}
 
 
 def _stages(plan: Plan, store: Store, runner: Runner, timer: "_Timer") -> Iterator[dict[str, Any]]:
@@ -101,6 +106,8 @@ class _Timer:
             frozen_depth(config, job.backbone.spec),
             config.train.batch_size,
             config.train.accumulation,
+            config.train.devices,
+            config.train.sharding,
             int(lengths.mean()).bit_length(),
         )
         if kind not in self._speeds:
@@ -108,7 +115,8 @@ class _Timer:
         return self._speeds[kind]
 
     def _measure(self, job: Job) -> _Speed:
-        devices = Devices()
+        devices = Devices.for_study(job.config)[0]
+        network = devices.suit(job.network, job.config)
         tuning = FineTuning([job], self._preparer.pretrained(job), devices)
         # At rate 0 the work is the same, and no arm can diverge.
         constants = tuning.task.constants
@@ -129,9 +137,9 @@ class _Timer:
             split.pairs and split.pairs[:_TEXTS_TO_SAMPLE],
         )
         tokens = Tokenizer(job.backbone.tokenizer_json, job.token_settings).encode(texts, pairs)
-        weights = devices.replicate(tuning.whole_model(task.weights))
-        compute_logits(job.network, weights, tokens, devices)
+        weights = devices.place(tuning.whole_model(task.weights))
+        compute_logits(network, weights, tokens, devices)
         started = time.perf_counter()
-        compute_logits(job.network, weights, tokens, devices)
+        compute_logits(network, weights, tokens, devices)
         predicting = (time.perf_counter() - started) / len(tokens.ids)
         return _Speed(steps.work.seconds / steps.work.tokens, predicting)

@@ -16,6 +16,7 @@ from flaxcls.errors import UserError
 from flaxcls.stages.fitting import checked_job
 from flaxcls.stages.keys import fit_key, model_key, prediction_key
 from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.training.devices import Devices
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,8 @@ def make_plans(
             seeded = (build_config(config, {"seed": config.seed + n}) for n in range(study.seeds))
             own_source = None if "data.train" in settings else source
             with _blaming(arm, study):
-                jobs = [checked_job(preparer, own_source, each) for each in seeded]
+                devices = Devices.for_study(config)[0]
+                jobs = [checked_job(preparer, own_source, each, devices) for each in seeded]
             arms.append(PlannedArm(arm, settings, config, jobs))
         plans.append(Plan(name, arms))
         _check_held_out_sets(plans[-1])

@@ -1,6 +1,5 @@
 """Writes what a user takes from a study: run folders, the winning recipe, predictions, reports."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from flaxcls.config.building import build_config, input_paths, recipe_source
 from flaxcls.data.rows import listing
 from flaxcls.evaluation.outcomes import Outcome
 from flaxcls.evaluation.results import find_panels
-from flaxcls.files import write_json, write_text
+from flaxcls.files import write_bytes, write_json, write_text
 from flaxcls.progress import log
 from flaxcls.report.documents import study_document
 from flaxcls.report.pages import write_pages
@@ -43,7 +42,7 @@ def publish(
             _write_recipe(winner, places["recipe"])
             chosen = results["data"][plan.name]["winner"]
             for field, path in places.items():
-                chosen[field] = path.relative_to(study.path).as_posix()
+                chosen[field] = study.place_of(path)
         for arm, result in zip(plan.arms, outcome.arms, strict=True):
             for job in arm.jobs if keep_weights and result.trials else ():
                 runs[home / "runs" / folder_name(arm.name) / f"seed-{job.config.seed}"] = job
@@ -57,7 +56,7 @@ def publish(
         if run.path not in runs and (key not in current or run.path.name == "winner")
     ]:
         log.warning(f"Left from earlier commands, and no part of this one: {listing(earlier, 5)}.")
-    study.store.drop_unfinished()
+    study.store.drop_working_files()
     write_pages(study.path, study_document(outcomes, results))
     write_json(study.results, results)
 
@@ -73,11 +72,10 @@ def _write_runs(study: StudyFolder, runs: dict[Path, Job]) -> None:
         run, weights, trial = RunFolder(path), study.load_weights(job), store.trial(job)
         run.clear()
         run.start(job)
-        shutil.copyfile(store.step_log(job), run.step_log)
+        write_bytes(run.step_log, store.step_log(job).read_bytes())
         run.checkpoints.save_final(weights, trial.facts)
         write_scores(run, job, trial, store.reference(job.corpus))
-        store.drop_weights(job)
-    store.keep_only_weights_of([])
+        store.weights(job).drop_all()
 
 
 def _write_recipe(winner: Member, path: Path) -> None:

@@ -1,18 +1,23 @@
 """Does the stages of a plan that the store lacks."""
 
 import contextlib
+import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 
 import jax
 
-from flaxcls.errors import DivergedError
+from flaxcls import interruption
+from flaxcls.errors import DivergedError, OutOfMemoryError
 from flaxcls.evaluation.outcomes import Arm, Outcome
 from flaxcls.progress import log
 from flaxcls.stages.fitting import Model
 from flaxcls.stages.preparation import Job, Preparer
 from flaxcls.study.folder import StudyFolder
 from flaxcls.study.plan import Member, Plan, PlannedArm
+from flaxcls.study.workers import Shard, side_by_side
+from flaxcls.training.devices import Devices
+from flaxcls.training.hosts import Hosts
 
 
 class Runner:
@@ -25,22 +30,47 @@ class Runner:
         self._plans, self._keep_weights = plans, keep_weights
         self._crashes: dict[PlannedArm, str] = {}
 
-    def run(self, plan: Plan) -> None:
-        fits = [members for members in plan.fits() if self.pending(members)]
-        for number, members in enumerate(fits, 1):
+    def run(self, shard: Shard) -> None:
+        """Does the shard's fits. Those that span equal numbers of devices run side by side."""
+        fits = self.fits()[shard.number :: shard.total]
+        to_do = [(plan, members) for plan, members in fits if self.pending(members)]
+        numbers = itertools.count(1)
+
+        def work(fit: tuple[Plan, list[Member]], devices: Devices) -> None:
+            plan, members = fit
+            number = next(numbers)
             if pending := self.pending(members):
                 where = f"{plan.name}: " * (len(self._plans) > 1)
                 names = " | ".join(member.arm.name for member in pending)
-                log.info(
-                    f"[{number}/{len(fits)}] {where}{names}, seed {members[0].job.config.seed}"
-                )
-                self._complete(plan, pending)
+                seed = members[0].job.config.seed
+                log.info(f"[{number}/{len(to_do)}] {where}{names}, seed {seed}")
+                self._complete(plan, pending, devices)
+
+        def span(fit: tuple[Plan, list[Member]]) -> tuple[int | None, str]:
+            train = fit[1][0].job.config.train
+            return train.devices, train.sharding
+
+        for _, alike in itertools.groupby(to_do, span):
+            batch = list(alike)
+            side_by_side(work, batch, Devices.for_study(batch[0][1][0].job.config))
+
+    def fits(self) -> list[tuple[Plan, list[Member]]]:
+        return [(plan, members) for plan in self._plans for members in plan.fits()]
 
     def refit(self, plan: Plan, member: Member) -> None:
         """Brings back weights that were not kept."""
         log.info(f"Training {member.arm.name} again, since its weights were not kept.")
-        for job, model in self._fit(plan, [member]).items():
-            self._store.weights(job).save_final(*model)
+        with interruption.deferred():
+            devices = Devices.for_study(member.job.config)[0]
+            for job, model in self._fit(plan, [member], devices).items():
+                self._store.weights(job).save_final(*model)
+
+    def hear_from(self, hosts: Hosts) -> None:
+        """Waits for the other hosts, and learns what they have stored and what has failed."""
+        arms = [arm for plan in self._plans for arm in plan.arms]
+        for crashes in hosts.exchange([self._crashes.get(arm) for arm in arms]):
+            self._crashes |= {arm: crash for arm, crash in zip(arms, crashes, strict=True) if crash}
+        self._store.refresh()
 
     def outcome(self, plan: Plan) -> Outcome:
         arms = []
@@ -63,26 +93,26 @@ class Runner:
         """Whether having the job's weights takes training."""
         return not (self._store.record(job) and self._folder.has_weights(job))
 
-    def _complete(self, plan: Plan, members: list[Member]) -> None:
+    def _complete(self, plan: Plan, members: list[Member], devices: Devices) -> None:
         store, to_fit = self._store, [member for member in members if self.must_fit(member.job)]
         for member in members:
             if member not in to_fit:
                 with self._surviving([member]):
-                    store.predict(member.job, self._folder.load_weights(member.job))
+                    store.predict(member.job, self._folder.load_weights(member.job), devices)
         if any(store.record(job) for _, job in to_fit):
             log.info("  Training it again, since its weights were not kept.")
-        models = self._fit(plan, to_fit) if to_fit else {}
+        models = self._fit(plan, to_fit, devices) if to_fit else {}
         wanted = self._worth_keeping()
         for job, model in models.items():
             if store.key(job) in map(store.key, wanted) and not store.weights(job).has_final:
                 store.weights(job).save_final(*model)
-        store.keep_only_weights_of(wanted)
+        store.keep_only_weights_of(self._worth_keeping)
 
-    def _fit(self, plan: Plan, members: list[Member]) -> dict[Job, Model]:
+    def _fit(self, plan: Plan, members: list[Member], devices: Devices) -> dict[Job, Model]:
         jobs = [job for _, job in members]
         boards = [self._folder.board(plan.name, arm.name, job) for arm, job in members]
         with self._surviving(members):
-            return self._store.fit(jobs, self._preparer.pretrained(jobs[0]), boards)
+            return self._store.fit(jobs, self._preparer.pretrained(jobs[0]), devices, boards)
         return {}
 
     @contextlib.contextmanager
@@ -90,7 +120,7 @@ class Runner:
         """Keeps the failure of these arms from stopping the others."""
         try:
             yield
-        except (jax.errors.JaxRuntimeError, MemoryError, DivergedError) as error:
+        except (jax.errors.JaxRuntimeError, MemoryError, OutOfMemoryError, DivergedError) as error:
             # Not stored, since another machine may have the memory.
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
             self._crashes |= {arm: f"Training failed: {reason}" for arm, _ in members}

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from flaxcls.models.weights import Weights
+from flaxcls.training.sharding import Layout
 
 
 class Average(NamedTuple):
@@ -18,7 +19,7 @@ class Average(NamedTuple):
 
 
 def update_averages(
-    averages: list[Average], weights: Weights, steps_taken: Int[Array, ""]
+    layout: Layout, averages: list[Average], weights: Weights, steps_taken: Int[Array, ""]
 ) -> list[Average]:
     """Folds in the weights after a step.
 
@@ -26,7 +27,8 @@ def update_averages(
     short run is not dominated by its untrained start.
     """
     cap = steps_taken / (9 + steps_taken)
-    return [
+    averages = [
         Average(decay, optax.incremental_update(weights, old, 1 - jnp.minimum(decay, cap)))
         for decay, old in averages
     ]
+    return layout.constrain(averages)

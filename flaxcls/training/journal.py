@@ -2,14 +2,35 @@
 
 import contextlib
 import json
+import os
+import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from flaxcls.files import explaining_full_disk
+from flaxcls.paths import in_bucket, upload
 from flaxcls.progress import log, progress_bar
 
 
 class Journal:
+    """Records nothing, as on every host but the leader."""
+
+    def open(self, start: int, total: int) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def step(self, record: dict[str, Any], examples_per_second: float) -> None: ...
+
+    def evaluation(self, view: int, step: int, scores: Mapping[str, float]) -> None: ...
+
+    def note(self, message: str) -> None: ...
+
+    def secure(self) -> None:
+        """Makes what has been recorded outlast this machine."""
+
+
+class FileJournal(Journal):
     """`boards` has a TensorBoard folder for each view. A `quiet` one prints only the bar."""
 
     def __init__(self, step_log: Path, boards: Sequence[Path], quiet: bool = False) -> None:
@@ -20,19 +41,25 @@ class Journal:
     @contextlib.contextmanager
     def open(self, start: int, total: int) -> Iterator[None]:
         """Forgets the steps after `start`, which will be taken again."""
-        from tensorboardX import FileWriter
+        # Not FileWriter, whose thread dies on a full disk and leaves training to hang.
+        from tensorboardX.event_file_writer import EventsWriter
 
-        with contextlib.ExitStack() as stack:
-            self.step_log.parent.mkdir(parents=True, exist_ok=True)
-            self._lines = stack.enter_context(self.step_log.open("a+b", buffering=0))
-            kept = self.step_log.read_bytes().splitlines(keepends=True)
-            self._lines.truncate(sum(map(len, kept[:start])))
-            self._writers = [
-                stack.enter_context(contextlib.closing(FileWriter(str(board), flush_secs=10)))
-                for board in self._boards
-            ]
-            for writer in self._writers:
-                writer.add_event(_restart(), start + 1)
+        with explaining_full_disk(self.step_log), contextlib.ExitStack() as stack:
+            self._mirrors: dict[Path, Path] = {}
+            lines = self._local(self.step_log.parent, stack) / self.step_log.name
+            earlier = self.step_log.read_bytes() if start and self.step_log.exists() else b""
+            kept = b"".join(earlier.splitlines(keepends=True)[:start])
+            self._lines = stack.enter_context(lines.open("ab"))
+            if in_bucket(self.step_log):
+                self._lines.write(kept)
+            else:
+                self._lines.truncate(len(kept))
+            self._writers = []
+            for board in self._boards:
+                writer = EventsWriter(str(self._local(board, stack) / "events"), f".{os.getpid()}")
+                self._writers.append(stack.enter_context(contextlib.closing(writer)))
+                # TensorBoard then hides what earlier attempts logged from this step on.
+                writer.write_event(_event(start + 1, session_log={"status": "START"}))
             self._bar = stack.enter_context(
                 progress_bar("Training", "step", total=total, initial=start)
             )
@@ -40,32 +67,49 @@ class Journal:
 
     def step(self, record: dict[str, Any], examples_per_second: float) -> None:
         self._lines.write(json.dumps(record).encode() + b"\n")
-        summary = _summary("train", {name: record[name] for name in record if name != "step"})
+        self._lines.flush()
+        values = {name: record[name] for name in record if name != "step"}
+        event = _event(record["step"], summary=_summary("train", values))
         for writer in self._writers:
-            writer.add_summary(summary, record["step"])
+            writer.write_event(event)
         status = f"loss {record['loss']:.3f}, {examples_per_second:,.0f} examples/s"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update()
 
     def evaluation(self, view: int, step: int, scores: Mapping[str, float]) -> None:
-        self._writers[view].add_summary(_summary("dev", scores), step)
+        self._writers[view].write_event(_event(step, summary=_summary("dev", scores)))
         listed = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
         self.note(f"Step {step:,}: dev {listed}")
 
     def note(self, message: str) -> None:
         (log.debug if self._quiet else log.info)(message)
 
+    def secure(self) -> None:
+        self._lines.flush()
+        os.fsync(self._lines.fileno())
+        for writer in self._writers:
+            writer.flush()
+        for mirror, folder in self._mirrors.items():
+            for file in mirror.iterdir():
+                upload(file, folder / file.name)
 
-def _summary(section: str, values: Mapping[str, float]) -> Any:
-    from tensorboardX.proto.summary_pb2 import Summary
+    def _local(self, folder: Path, stack: contextlib.ExitStack) -> Path:
+        """Where to append to the files of `folder`."""
+        if not in_bucket(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            return folder.absolute()
+        mirror = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._mirrors[mirror] = folder
+        return mirror
 
-    return Summary(
-        value=[{"tag": f"{section}/{name}", "simple_value": values[name]} for name in values]
-    )
+
+def _summary(section: str, values: Mapping[str, float]) -> dict[str, Any]:
+    return {
+        "value": [{"tag": f"{section}/{name}", "simple_value": values[name]} for name in values]
+    }
 
 
-def _restart() -> Any:
-    """The event after which TensorBoard hides what earlier attempts logged from its step on."""
+def _event(step: int, **content: Any) -> Any:
     from tensorboardX.proto.event_pb2 import Event
 
-    return Event(session_log={"status": "START"})
+    return Event(wall_time=time.time(), step=step, **content)

@@ -4,28 +4,25 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from flaxcls.claims import Claim
 from flaxcls.data.batches import Batch
-from flaxcls.errors import DivergedError
+from flaxcls.errors import DivergedError, StopRequested
 from flaxcls.models.weights import Weights
 from flaxcls.progress import log
 from flaxcls.training.averaging import Average
-from flaxcls.training.checkpoints import Checkpoints
+from flaxcls.training.checkpoints import Checkpoints, Saved
+from flaxcls.training.devices import Devices
 from flaxcls.training.journal import Journal
 from flaxcls.training.optimizer import Optimizer
+from flaxcls.training.pacing import Pacer
 from flaxcls.training.runner import StepRunner, Work
-from flaxcls.training.sharding import Devices
-from flaxcls.training.step import Constants, Objective, initial_state
-from flaxcls.training.views import History, View
-
-# Without train.checkpoint_every: save at an evaluation if that keeps saving to a twentieth of the
-# time, and at any step once this much work is at risk.
-_WORK_PER_SAVE = 20
-_SECONDS_AT_RISK = 600
+from flaxcls.training.step import Constants, Objective, TrainState, initial_state
+from flaxcls.training.views import Evaluation, History, View
 
 
 @dataclass(frozen=True)
@@ -36,21 +33,23 @@ class Task:
     optimizer: Optimizer
     constants: Constants
     weights: Weights
-    batches: Callable[[int], Iterator[Batch]]  # from the given step to the last
+    batches: Callable[[int], Iterator[Batch]]  # this host's share, from the given step on
     predict_dev: Callable[[Weights], Any] | None  # what the views judge
     views: Sequence[View]
     eval_every: int
     checkpoint_every: int | None = None
     seconds_worth_saving: float = 0
 
-    def start(self, devices: Devices) -> StepRunner:
-        constants = devices.replicate(self.constants)
-        weights = devices.replicate(self.weights)
-        state = initial_state(self.optimizer, constants.optimizer_numbers, weights)
-        averages = [
-            devices.replicate(jax.tree.map(np.array, Average(np.float32(decay), self.weights)))
-            for decay in self.decays
-        ]
+    def start(
+        self, devices: Devices, saved: tuple[TrainState, list[Average]] | None = None
+    ) -> StepRunner:
+        constants = devices.place(self.constants)
+        if saved:
+            state, averages = devices.place(saved)
+        else:
+            numbers, weights = constants.optimizer_numbers, devices.place(self.weights)
+            state = initial_state(self.optimizer, devices.layout, numbers, weights)
+            averages = devices.place(jax.tree.map(np.array, self.first_averages))
         return StepRunner(
             self.objective, self.optimizer, constants, state, averages, devices, Work()
         )
@@ -59,6 +58,18 @@ class Task:
     def decays(self) -> list[float]:
         return sorted({view.ema for view in self.views if view.ema})
 
+    @property
+    def first_averages(self) -> list[Average]:
+        return [Average(np.float32(decay), self.weights) for decay in self.decays]
+
+
+class Records(NamedTuple):
+    """Where a fit leaves what it needs to resume, for as long as it holds `claim`."""
+
+    checkpoints: Checkpoints
+    journal: Journal
+    claim: Claim
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -66,11 +77,12 @@ class Fit:
     history: History
 
 
-def fit(
-    task: Task, devices: Devices, checkpoints: Checkpoints, journal: Journal
-) -> list[Fit | DivergedError]:
-    """Trains, from the latest checkpoint if there is one, until every view has its model."""
-    loop, failure = _Loop(task, devices, checkpoints, journal), DivergedError()
+def fit(task: Task, devices: Devices, records: Records) -> list[Fit | DivergedError]:
+    """Trains, from the latest checkpoint if there is one, until every view has its model.
+
+    If a signal is being held back, it saves and raises `StopRequested`.
+    """
+    loop, failure = _Loop(task, devices, records), DivergedError()
     try:
         with devices.training():
             loop.run()
@@ -83,77 +95,110 @@ def fit(
 
 
 class _Loop:
-    def __init__(
-        self, task: Task, devices: Devices, checkpoints: Checkpoints, journal: Journal
-    ) -> None:
-        self.task, self.checkpoints, self.journal = task, checkpoints, journal
+    def __init__(self, task: Task, devices: Devices, records: Records) -> None:
+        self.task, self.devices, self.hosts = task, devices, devices.hosts
+        self.checkpoints, self.claim = records.checkpoints, records.claim
+        self.journal = records.journal if self.hosts.leads else Journal()
         self.numbers = task.constants.optimizer_numbers
-        self.runner = runner = task.start(devices)
         self.steps = 0
         self.histories = [History() for _ in task.views]
         self.kept: list[Weights] = [{} for _ in task.views]
-        if facts := checkpoints.latest_facts():
-            self.steps, runner.work = facts["steps"], Work(**facts["work"])
-            self.histories = [History(**history) for history in facts["histories"]]
-            kept = [task.weights if history.best_step else {} for history in self.histories]
-            like = (runner.state, runner.averages, kept)
-            runner.state, runner.averages, self.kept = checkpoints.load_latest(like)
-            log.info(f"Resuming from step {self.steps:,}.")
+        saved = self.checkpoints.load_latest()
+        self.hosts.require_same(saved and saved.facts["steps"], "the checkpoints that they see")
+        self.runner = self._resume(saved) if saved else task.start(devices)
         self.saved_step = self.steps
-        self.saved_at, self.save_seconds = time.monotonic(), 0.0
+        self.pacer = Pacer(self.hosts, task.checkpoint_every, task.seconds_worth_saving)
+
+    def _resume(self, saved: Saved) -> StepRunner:
+        task, self.steps = self.task, saved.facts["steps"]
+        log.info(f"Resuming from step {self.steps:,}.")
+        self.histories = [History(**history) for history in saved.facts["histories"]]
+        like = (
+            initial_state.eval_shape(
+                task.optimizer, self.devices.layout, self.numbers, task.weights
+            ),
+            task.first_averages,
+            [task.weights if history.best_step else {} for history in self.histories],
+        )
+        state, averages, self.kept = jax.tree.map_with_path(
+            lambda path, _: saved.arrays[_name(path)], like
+        )
+        runner = task.start(self.devices, (state, averages))
+        runner.work = Work(**saved.facts["work"])
+        return runner
 
     def run(self) -> None:
-        batches, work = self.task.batches(self.steps), self.runner.work
         with self.journal.open(self.steps, int(self.numbers.total_steps)):
-            while self._open_views():
-                for record in self.runner.run(self._until_pause(batches)):
-                    self.journal.step(record, work.examples / work.seconds)
-                raw = self._finite(self.runner.state.weights)
-                if self._evaluation_due():
-                    self._review(raw)
-                if self._open_views() and self._save_due():
-                    self._save()
+            try:
+                self._train()
+            except DivergedError:
+                self.hosts.on_leader(self._secure_journal)  # some views may have finished
+                raise
+            except StopRequested:
+                self._save()
+                log.info(f"Stopped at step {self.steps:,}, which is saved.")
+                raise
+            self.hosts.on_leader(self._secure_journal)
+
+    def _train(self) -> None:
+        batches, work = self.task.batches(self.steps), self.runner.work
+        while True:
+            if self._evaluation_due():
+                self._review()
+            if all(history.finished for history in self.histories):
+                return
+            self._heed_signal()
+            if self.pacer.save_due(self.steps, self._evaluation_due()):
+                self._save()
+            for record in self.runner.run(self._until_pause(batches)):
+                self.journal.step(record, work.examples / work.seconds)
+            self._heed_signal()
+
+    def _heed_signal(self) -> None:
+        self.pacer.confer()
+        if self.pacer.signal:
+            raise StopRequested(self.pacer.signal)
 
     def _until_pause(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in batches:
             self.steps += 1
             yield batch
-            if self._evaluation_due() or self._save_due():
+            self.pacer.after_step()
+            if (
+                self._evaluation_due()
+                or self.pacer.signal
+                or self.pacer.save_due(self.steps, False)
+            ):
                 return
 
-    def _open_views(self) -> list[int]:
-        return [index for index, history in enumerate(self.histories) if not history.finished]
-
     def _evaluation_due(self) -> bool:
-        return self.steps % self.task.eval_every == 0 or self.steps == self.numbers.total_steps
+        is_last = self.steps == self.numbers.total_steps
+        return self.steps > 0 and (self.steps % self.task.eval_every == 0 or is_last)
 
-    def _save_due(self) -> bool:
-        if self.task.checkpoint_every:
-            return self.steps % self.task.checkpoint_every == 0
-        at_risk = time.monotonic() - self.saved_at
-        cheap = at_risk > max(_WORK_PER_SAVE * self.save_seconds, self.task.seconds_worth_saving)
-        return cheap and (self._evaluation_due() or at_risk > _SECONDS_AT_RISK)
-
-    def _finite(self, weights: Weights) -> Weights:
-        # A copy, since on a CPU a view would share memory that the next step overwrites.
-        weights = jax.tree.map(np.array, weights)
+    def _check_finite(self, weights: Weights) -> None:
         if not all(np.isfinite(weight).all() for weight in weights.values()):
             raise DivergedError(f"Training diverged: step {self.steps} overflowed weights.")
-        return weights
 
-    def _review(self, raw: Weights) -> None:
-        """Lets each view judge its weights. Views of the same weights share one prediction."""
+    def _review(self) -> None:
+        """Lets each view judge its weights, unless it did so before an interruption."""
         task, is_last = self.task, bool(self.steps == self.numbers.total_steps)
-        averages = dict(zip(task.decays, self.runner.averages, strict=True))
-        reviewed: dict[float, tuple[Weights, Any]] = {}
-        for index in self._open_views():
-            view, history = task.views[index], self.histories[index]
+        on_device = {0.0: self.runner.state.weights} | {
+            decay: average.weights
+            for decay, average in zip(task.decays, self.runner.averages, strict=True)
+        }
+        reviewed: dict[float, tuple[Weights, Any]] = {}  # views of equal weights predict once
+        for index, (view, history) in enumerate(zip(task.views, self.histories, strict=True)):
+            if history.finished or history.steps == self.steps:
+                continue
             if view.ema not in reviewed:
-                weights = self._finite(averages[view.ema].weights) if view.ema else raw
+                # A copy, since on a CPU a view would share memory that the next step overwrites.
+                weights = jax.tree.map(np.array, self.devices.fetch(on_device[view.ema]))
+                self._check_finite(weights)
                 reviewed[view.ema] = weights, task.predict_dev and task.predict_dev(weights)
             weights, outputs = reviewed[view.ema]
             if task.predict_dev:
-                evaluation = view.judge(outputs)
+                # The leader's, so that no rounding can make one host stop early alone.
+                evaluation = Evaluation(*self.hosts.exchange(view.judge(outputs))[0])
                 history.record(self.steps, evaluation, self.steps <= self.numbers.warmup_steps)
                 self.journal.evaluation(index, self.steps, evaluation.scores)
             elif is_last:
@@ -166,12 +211,31 @@ class _Loop:
                 self.journal.note(f"Stopped early: no better score since step {history.best_step}.")
 
     def _save(self) -> None:
+        if self.steps == self.saved_step:
+            return
         started, runner = time.monotonic(), self.runner
+        state, averages = self.devices.fetch((runner.state, runner.averages))
+        self._check_finite(state.weights)
+        leaves = jax.tree.leaves_with_path((state, averages, self.kept))
         facts = {
             "steps": self.steps,
             "histories": list(map(dataclasses.asdict, self.histories)),
             "work": dataclasses.asdict(runner.work),
         }
-        self.checkpoints.save_latest(self.steps, (runner.state, runner.averages, self.kept), facts)
-        self.saved_step, self.saved_at = self.steps, time.monotonic()
-        self.save_seconds = self.saved_at - started
+
+        def write() -> None:
+            self._secure_journal()
+            saved = Saved({_name(path): array for path, array in leaves}, facts)
+            self.checkpoints.save_latest(self.steps, saved, spared_step=self.saved_step)
+
+        self.hosts.on_leader(write)
+        self.saved_step = self.steps
+        self.pacer.saved(started)
+
+    def _secure_journal(self) -> None:
+        self.claim.check()
+        self.journal.secure()
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from flaxcls.data.batches import Batch
 from flaxcls.errors import DivergedError
 from flaxcls.training.averaging import Average, update_averages
+from flaxcls.training.devices import Devices
 from flaxcls.training.optimizer import Optimizer
-from flaxcls.training.sharding import Devices
 from flaxcls.training.step import Constants, Objective, StepMetrics, TrainState, train_step
 
 # A step's loss is read this many steps later, so that reading it never leaves the device idle.
@@ -59,13 +58,14 @@ class StepRunner:
         self.state = state
         self.averages = averages
         self.work = work
-        self._statics = (objective, optimizer)
+        self._statics = (objective, optimizer, devices.layout)
         self._constants = constants
         self._devices = devices
         self._programs: dict[Any, jax.stages.Compiled] = {}
         if averages:
-            update = devices.jit(update_averages, donate_argnames="averages")
-            self._update_averages = update.lower(averages, state.weights, state.step).compile()
+            update = devices.jit(update_averages, static_argnums=0, donate_argnames="averages")
+            lowered = update.lower(devices.layout, averages, state.weights, state.step)
+            self._update_averages = lowered.compile()
 
     def run(self, batches: Iterable[Batch]) -> Iterator[dict[str, Any]]:
         """Takes a step on each batch, and yields each step's line of the log."""
@@ -73,8 +73,8 @@ class StepRunner:
         self._reported = int(self.state.step)
         self._clock = time.perf_counter()
         for batch in batches:
-            self._count(batch)
             batch = self._devices.split(batch)
+            self.work.padded_tokens += batch.inputs.segment_ids.size
             self.state, metrics = self._program(batch)(self._constants, self.state, batch)
             if self.averages:
                 weights, steps = self.state.weights, self.state.step
@@ -89,7 +89,7 @@ class StepRunner:
         if shapes not in self._programs:
             jax.block_until_ready(self.state)
             self.work.seconds += self._lap()
-            step = self._devices.jit(train_step, static_argnums=(0, 1), donate_argnames="state")
+            step = self._devices.jit(train_step, static_argnums=(0, 1, 2), donate_argnames="state")
             lowered = step.lower(*self._statics, self._constants, self.state, batch)
             self._programs[shapes] = lowered.compile()
             self.work.compilations += 1
@@ -97,8 +97,10 @@ class StepRunner:
         return self._programs[shapes]
 
     def _report(self, metrics: StepMetrics) -> dict[str, Any]:
-        values = {name: float(value) for name, value in metrics._asdict().items()}
+        values = {name: value.item() for name, value in jax.device_get(metrics)._asdict().items()}
         self._reported += 1
+        self.work.examples += values.pop("examples")
+        self.work.tokens += values.pop("tokens")
         self.work.seconds += self._lap()
         if not all(map(math.isfinite, values.values())):
             raise DivergedError(
@@ -106,11 +108,6 @@ class StepRunner:
                 f"and the gradient norm {values['gradient_norm']:.4g}."
             )
         return {"step": self._reported, **values}
-
-    def _count(self, batch: Batch) -> None:
-        self.work.examples += int(np.count_nonzero(batch.weights))
-        self.work.tokens += int(np.count_nonzero(batch.inputs.segment_ids >= 0))
-        self.work.padded_tokens += batch.inputs.segment_ids.size
 
     def _lap(self) -> float:
         previous, self._clock = self._clock, time.perf_counter()

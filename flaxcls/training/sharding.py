@@ -1,50 +1,106 @@
-"""Where arrays live: the state is replicated, and a batch is split along its shard axis."""
+"""Every decision on what is split over devices, made from shapes alone.
 
-import contextlib
-from collections.abc import Callable, Sequence
+There is one mesh axis. A batch is split along it, one shard to a device. Each device holds either
+the whole state (data parallel) or a slice of every matrix (fully sharded).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from flaxcls.errors import UserError
-from flaxcls.training import compilation, cpu
+from flaxcls.models.weights import Weights
 
 Tree = TypeVar("Tree")
 
+AXIS = "data"
+_WHOLE, _BY_SHARD = PartitionSpec(), PartitionSpec(None, AXIS)
 
-class Devices:
-    def __init__(self, devices: Sequence[jax.Device] | None = None) -> None:
-        cpu.run_on_calling_thread()
-        compilation.keep_programs_on_disk()
-        devices = devices or jax.local_devices()
-        self.count = len(devices)
-        self.platform: str = devices[0].platform
-        mesh = Mesh(devices, ("data",))
-        self._everywhere = NamedSharding(mesh, PartitionSpec())
-        self._by_shard = NamedSharding(mesh, PartitionSpec(None, "data"))
 
-    def __str__(self) -> str:
-        return f"{self.count} {self.platform.upper()} device{'s' * (self.count > 1)}"
+@dataclass(frozen=True)
+class Layout:
+    """The mesh may be abstract, so that steps can be lowered for hardware that is not there."""
 
-    def replicate(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, self._everywhere)
+    mesh: Mesh | AbstractMesh
+    fully_sharded: bool = False
 
-    def split(self, batch: Tree) -> Tree:
-        return jax.device_put(batch, self._by_shard)
+    @property
+    def batch_sharding(self) -> NamedSharding:
+        return NamedSharding(self.mesh, _BY_SHARD)
 
-    def jit(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
-        """`jax.jit`, tuned for these devices. Equal calls share their compiled programs."""
-        return compilation.jit(function, self.platform, **options)
+    @property
+    def whole(self) -> NamedSharding:
+        return NamedSharding(self.mesh, _WHOLE)
 
-    def training(self) -> contextlib.AbstractContextManager[None]:
-        """The context in which to take many steps."""
-        return cpu.keeping_freed_memory() if self.platform == "cpu" else contextlib.nullcontext()
+    def sharding(self, shape: tuple[int, ...]) -> NamedSharding:
+        """Of a weight, and so also of its gradient, its optimiser state and its averages."""
+        axis = self._split_axis(shape)
+        spec = _WHOLE if axis is None else PartitionSpec(*[None] * axis, AXIS)
+        return NamedSharding(self.mesh, spec)
 
-    def require(self, platform: str | None) -> None:
-        """JAX falls back to the CPU when an accelerator is busy or its plugin is missing."""
-        if platform not in (None, self.platform):
-            raise UserError(
-                f"train.platform is {platform}, but JAX found only {self}. Check that JAX is "
-                f"installed for the {platform.upper()} and that no other process holds it."
-            )
+    def constrain(self, state: Tree) -> Tree:
+        shardings = jax.tree.map(lambda array: self.sharding(array.shape), state)
+        return jax.lax.with_sharding_constraint(state, shardings)
+
+    def sum_gradients(
+        self,
+        of_shard: Callable[[Weights, Any], tuple[Float[Array, ""], Weights]],
+        frozen: Weights,
+        trained: Weights,
+        batch: Any,
+    ) -> tuple[Float[Array, ""], Weights]:
+        """Adds up what `of_shard` gives for each shard: a loss, and the gradients of `trained`."""
+
+        def on_device(weights: Weights, shard: Any) -> tuple[Array, Weights]:
+            loss, gradients = of_shard(weights, shard)
+            return jax.lax.psum(loss, AXIS), jax.tree.map(self._reduce, gradients)
+
+        return self._run(on_device, frozen | trained, batch, (_WHOLE, self._specs(trained)))
+
+    def map_shards(
+        self, of_shard: Callable[[Weights, Any], Array], weights: Weights, batch: Any
+    ) -> Float[Array, "shards ..."]:
+        """What `of_shard` gives for each shard of `batch`."""
+        return self._run(lambda *own: of_shard(*own)[None], weights, batch, PartitionSpec(AXIS))
+
+    def _run(self, function: Callable[..., Any], weights: Weights, batch: Any, outputs: Any) -> Any:
+        """Calls `function` on each device, with whole weights and that device's shard.
+
+        The collectives are written out, so none depends on a partitioner's guess, and fused
+        kernels, which cannot be partitioned, see plain local arrays.
+        """
+
+        def on_device(parts: Weights, own: Any) -> Any:
+            whole = {name: self._gather(parts[name], weights[name].shape) for name in weights}
+            return function(whole, jax.tree.map(lambda array: array[:, 0], own))
+
+        inputs = (self._specs(weights), _BY_SHARD)
+        return jax.shard_map(
+            on_device, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+        )(weights, batch)
+
+    def _specs(self, weights: Weights) -> dict[str, PartitionSpec]:
+        return {name: self.sharding(weight.shape).spec for name, weight in weights.items()}
+
+    def _gather(self, part: Array, shape: tuple[int, ...]) -> Array:
+        axis = self._split_axis(shape)
+        return part if axis is None else jax.lax.all_gather(part, AXIS, axis=axis, tiled=True)
+
+    def _reduce(self, gradient: Array) -> Array:
+        if (axis := self._split_axis(gradient.shape)) is None:
+            return jax.lax.psum(gradient, AXIS)
+        return jax.lax.psum_scatter(gradient, AXIS, scatter_dimension=axis, tiled=True)
+
+    def _split_axis(self, shape: tuple[int, ...]) -> int | None:
+        """The first that divides evenly. Biases and norms are too small to be worth it."""
+        if not self.fully_sharded or len(shape) < 2:
+            return None
+        return next((axis for axis, size in enumerate(shape) if size % self.mesh.size == 0), None)
+
+
+def own_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """Within `of_shard`, a key that no other shard has."""
+    return jax.random.split(key, jax.lax.axis_size(AXIS))[jax.lax.axis_index(AXIS)]

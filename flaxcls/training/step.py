@@ -12,8 +12,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from flaxcls.data.batches import Batch
 from flaxcls.models.weights import Weights
 from flaxcls.training.optimizer import Hyperparameters, Optimizer
+from flaxcls.training.sharding import Layout, own_key
 
-# (weights, micro-batch, key, the objective's own numbers) -> its part of the step's loss.
+# (weights, a micro-batch's shard, key, the objective's own numbers) -> its part of the loss.
 # It must be hashable: equal objectives share a compiled step.
 Objective: TypeAlias = Callable[[Weights, Batch, PRNGKeyArray, Any], Float[Array, ""]]
 
@@ -39,17 +40,24 @@ class StepMetrics(NamedTuple):
     loss: Float[Array, ""]
     gradient_norm: Float[Array, ""]
     learning_rate: Float[Array, ""]
+    # Counted here, since a host sees only its own share of the batch.
+    examples: Int[Array, ""]
+    tokens: Int[Array, ""]
 
 
-@functools.partial(jax.jit, static_argnames="optimizer", donate_argnames="weights")
-def initial_state(optimizer: Optimizer, numbers: Hyperparameters, weights: Weights) -> TrainState:
+@functools.partial(jax.jit, static_argnames=("optimizer", "layout"), donate_argnames="weights")
+def initial_state(
+    optimizer: Optimizer, layout: Layout, numbers: Hyperparameters, weights: Weights
+) -> TrainState:
+    """Each device creates only its own part."""
     step = jnp.zeros((), jnp.int32)
-    return TrainState(step, weights, optimizer.build(numbers, step).init(weights))
+    return layout.constrain(TrainState(step, weights, optimizer.build(numbers, step).init(weights)))
 
 
 def train_step(
     objective: Objective,
     optimizer: Optimizer,
+    layout: Layout,
     constants: Constants,
     state: TrainState,
     batch: Batch,
@@ -57,23 +65,30 @@ def train_step(
     """One optimiser update from all the micro-batches of `batch`."""
     step_key = jax.random.fold_in(jax.random.key(constants.seed, impl="philox4x32"), state.step)
 
-    def loss_of(weights: Weights, index: Int[Array, ""] | int) -> Float[Array, ""]:
-        micro_batch = jax.tree.map(lambda array: array[index], batch)
-        key = jax.random.fold_in(step_key, index)
-        return objective(constants.frozen | weights, micro_batch, key, constants.objective_numbers)
+    def of_shard(weights: Weights, shard: Batch) -> tuple[Float[Array, ""], Weights]:
+        def loss_of(trained: Weights, index: Int[Array, ""] | int) -> Float[Array, ""]:
+            micro_batch = jax.tree.map(lambda array: array[index], shard)
+            key = own_key(jax.random.fold_in(step_key, index))
+            return objective(weights | trained, micro_batch, key, constants.objective_numbers)
 
-    loss, gradients = _sum_over(
-        len(batch.weights), functools.partial(jax.value_and_grad(loss_of), state.weights)
-    )
+        trained = {name: weights[name] for name in state.weights}
+        term = functools.partial(jax.value_and_grad(loss_of), trained)
+        return _sum_over(len(shard.weights), term)
+
+    loss, gradients = layout.sum_gradients(of_shard, constants.frozen, state.weights, batch)
     numbers = constants.optimizer_numbers
     updates, optimizer_state = optimizer.build(numbers, state.step).update(
         gradients, state.optimizer_state, state.weights
     )
-    rate = numbers.learning_rate * optimizer.rate_share(numbers, state.step)
-    return (
-        TrainState(state.step + 1, optax.apply_updates(state.weights, updates), optimizer_state),
-        StepMetrics(loss, optax.tree.norm(gradients), rate),
+    metrics = StepMetrics(
+        loss=loss,
+        gradient_norm=optax.tree.norm(gradients),
+        learning_rate=numbers.learning_rate * optimizer.rate_share(numbers, state.step),
+        examples=jnp.count_nonzero(batch.weights),
+        tokens=jnp.count_nonzero(batch.inputs.segment_ids >= 0),
     )
+    state = TrainState(state.step + 1, optax.apply_updates(state.weights, updates), optimizer_state)
+    return layout.constrain((state, metrics))
 
 
 def _sum_over(count: int, term: Callable[[Any], Any]) -> Any:

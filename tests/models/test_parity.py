@@ -9,9 +9,10 @@ from flaxcls.data.tokens import Tokenizer, TokenSettings
 from flaxcls.models.backbone import Backbone
 from flaxcls.models.classifier import Network
 from flaxcls.models.dropout import Dropout
+from flaxcls.models.execution import Execution
 from flaxcls.models.weights import complete, from_torch
+from flaxcls.training.devices import Devices
 from flaxcls.training.inference import compute_logits
-from flaxcls.training.sharding import Devices
 
 TEXTS = list(toy_frame(9, longest=4).text)
 PAIRS = list(toy_frame(9, seed=1, longest=3).text)
@@ -19,7 +20,7 @@ PAIRS = list(toy_frame(9, seed=1, longest=3).text)
 
 def load(folder, precision="float32"):
     backbone = Backbone(str(folder))
-    network = Network(backbone.spec, 3, precision)
+    network = Network(backbone.spec, 3, Execution(precision))
     shapes = network.weight_shapes()
     pretrained = from_torch(backbone.read_tensors(), backbone.spec, shapes)
     settings = TokenSettings(64, "head", backbone.uses_type_ids)

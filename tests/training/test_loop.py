@@ -35,7 +35,7 @@ def test_a_run_killed_in_its_second_epoch_ends_as_an_uninterrupted_one(train, re
             assert process.poll() is None
             time.sleep(0.01)
         process.kill()
-    assert 60 < folder.checkpoints.latest_facts()["steps"] < 120
+    assert 60 < folder.checkpoints.steps()[0] < 120
     with pytest.raises(flaxcls.UserError, match="has not finished"):
         flaxcls.load(folder.path)
 
