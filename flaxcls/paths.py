@@ -6,15 +6,22 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flaxcls.errors import UserError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 BUCKET_PREFIXES = ("gs://",)
 
 
 def in_bucket(path: str | os.PathLike[str]) -> bool:
     return str(path).startswith(BUCKET_PREFIXES)
+
+
+def is_path(value: Any) -> "TypeIs[str | os.PathLike[str]]":
+    return isinstance(value, str | os.PathLike) or hasattr(value, "fs")
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:

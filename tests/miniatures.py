@@ -1,7 +1,7 @@
 """Tiny random checkpoints of every family, and model-written toy data that they can learn."""
 
+import json
 import string
-import subprocess
 import sys
 
 import numpy as np
@@ -91,12 +91,8 @@ def command(*words, settings=None):
     return [sys.executable, "-m", "flaxcls", *map(str, words), *overrides]
 
 
-def run_command(*words, settings=None, **options):
-    done = subprocess.run(
-        command(*words, settings=settings), capture_output=True, text=True, **options
-    )
-    assert done.returncode == 0, done.stderr
-    return done
+def logged(run):
+    return [json.loads(line) for line in run.folder.step_log.read_text().splitlines()]
 
 
 def weights_of(classifier):

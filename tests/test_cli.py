@@ -53,6 +53,10 @@ def test_the_verbs_from_a_file_to_an_export(cli, recipe, toy_file, tmp_path):
         ("evaluate . data.csv", "not a flaxcls run"),
         ("predict run", "either a DATA file or --text"),
         ("export run out --config.seed=1", "takes no"),
+        ("ablate a.csv --workdir=run --vary=optim.warmup=0,0.5 --shard=4/4", "from 0 to N-1"),
+        ("train a.csv --workdir=run --process=0/2", "together"),
+        ("train a.csv --workdir=run --process=0/2 --coordinator=nowhere", "HOST:PORT"),
+        ("train a.csv --workdir=run --config.train.devices=2", "found only 1 CPU device"),
         ("trian", "invalid choice"),
     ],
 )

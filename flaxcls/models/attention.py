@@ -1,5 +1,6 @@
 """Multi-head attention that keeps every token within its own segment."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,8 @@ from flaxcls.models.dense import Dense
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.execution import Execution, product
 from flaxcls.models.kernels import Heads, Segments
+
+_SCORES = "rhqd,rhkd->rhqk"
 
 
 class Context(NamedTuple):
@@ -61,7 +64,7 @@ def attend(
 ) -> Heads:
     """The plain path, which runs anywhere. Its softmax is in float32."""
     visible = query_segments[:, :, None] == key_segments[:, None, :]
-    scores = product("rhqd,rhkd->rhqk", queries, keys, jnp.float32)
+    scores = _scores(queries, keys)
     # Finite, so that a query with nothing to see gives numbers and not NaN.
     scores += jnp.where(visible, 0, -1e30)[:, None]
     # The softmax divides last, where there are `head_width` numbers a query and not `keys`.
@@ -69,3 +72,15 @@ def attend(
     kept = dropout(weights.astype(values.dtype), dropout.rates.attention)
     mixed = product("rhqk,rhkd->rhqd", kept, values) / weights.sum(-1, keepdims=True)
     return mixed.astype(values.dtype)
+
+
+@jax.custom_jvp
+def _scores(queries: Heads, keys: Heads) -> Float[Array, "rows heads queries keys"]:
+    return product(_SCORES, queries, keys, jnp.float32)
+
+
+@_scores.defjvp
+def _scores_tangent(operands: tuple[Heads, Heads], changes: tuple[Heads, Heads]) -> tuple:
+    """In the operands' type. Autodiff would make the backward products float32 too."""
+    _, change = jax.jvp(functools.partial(product, _SCORES), operands, changes)
+    return _scores(*operands), change.astype(jnp.float32)

@@ -12,7 +12,7 @@ from typing import Any, TextIO, TypeAlias
 
 from flaxcls.errors import UserError
 from flaxcls.files import replacing
-from flaxcls.paths import user_path
+from flaxcls.paths import is_path, user_path
 
 Rows: TypeAlias = list[list[Any]]
 Write: TypeAlias = Callable[[Rows], None]
@@ -28,7 +28,7 @@ _TWO_WORDS = re.compile(r"[^\W\d] [^\W\d]|[\u3400-\u9fff]")
 @contextlib.contextmanager
 def open_writer(output: str | os.PathLike[str] | TextIO, columns: list[str]) -> Iterator[Write]:
     """A function that appends rows. A file appears only when it is complete."""
-    if not isinstance(output, str | os.PathLike):
+    if not is_path(output):
         yield _delimited_writer(output, columns)
         return
     path = user_path(output)

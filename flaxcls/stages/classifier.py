@@ -29,6 +29,7 @@ from flaxcls.progress import log
 from flaxcls.report.data import describe_evaluation_data
 from flaxcls.stages.run_folder import find_run
 from flaxcls.training.devices import Devices
+from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.hosts import Hosts, together
 from flaxcls.training.inference import compute_logits
 
@@ -114,7 +115,7 @@ class Classifier:
     def _network(self) -> Network:
         spec = read_architecture(self._manifest["model_config"])
         network = Network(spec, len(self.labels), Execution(self.config.model.precision))
-        return self._devices.suit(network, self.config)
+        return with_fused_attention(network, self.config, self._devices)
 
     @functools.cached_property
     def _weights(self) -> Weights:

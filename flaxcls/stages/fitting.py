@@ -18,6 +18,7 @@ from flaxcls.models.weights import Weights
 from flaxcls.stages.preparation import Job, Preparer
 from flaxcls.stages.task import FineTuning
 from flaxcls.training.devices import Devices
+from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.loop import Fit, Records, fit
 
@@ -87,7 +88,7 @@ def fit_together(
 def predict_split(
     job: Job, weights: Weights, split: str, devices: Devices
 ) -> Float[np.ndarray, "examples classes"]:
-    network = devices.suit(job.network, job.config)
+    network = with_fused_attention(job.network, job.config, devices)
     logits = compute_logits(network, weights, job.tokens[split], devices)
     if not np.isfinite(logits).all():
         raise DivergedError(f"Training diverged: the model's outputs on {split} are not finite.")

@@ -18,6 +18,7 @@ from flaxcls.objectives.classification import Classification
 from flaxcls.stages.defaults import dropout_rates, frozen_depth
 from flaxcls.stages.preparation import Job
 from flaxcls.training.devices import Devices
+from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.loop import Task
 from flaxcls.training.optimizer import Hyperparameters, Optimizer
@@ -33,7 +34,7 @@ class FineTuning:
         job = self._job = jobs[0]
         config, spec = job.config, job.backbone.spec
         self._devices, hardware = devices, devices.hardware
-        self._network = devices.suit(job.network, config)
+        self._network = with_fused_attention(job.network, config, devices)
         self._vocabulary = UsedVocabulary(
             job.tokens["train"],
             complete(pretrained, spec, job.network.weight_shapes(), config.seed),

@@ -18,6 +18,7 @@ from flaxcls.stages.task import FineTuning
 from flaxcls.study.plan import Member, Plan
 from flaxcls.study.running import Runner
 from flaxcls.training.devices import Devices
+from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.hosts import Hosts
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.runner import Work
@@ -116,7 +117,7 @@ class _Timer:
 
     def _measure(self, job: Job) -> _Speed:
         devices = Devices.for_study(job.config)[0]
-        network = devices.suit(job.network, job.config)
+        network = with_fused_attention(job.network, job.config, devices)
         tuning = FineTuning([job], self._preparer.pretrained(job), devices)
         # At rate 0 the work is the same, and no arm can diverge.
         constants = tuning.task.constants

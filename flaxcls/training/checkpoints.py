@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import xxhash
-from orbax.checkpoint import v1 as ocp
 
 from flaxcls.errors import UserError
 from flaxcls.files import creating_folder, remove_folder, sweep
@@ -97,16 +97,16 @@ class Checkpoints:
 
 
 def _save(path: Path, saved: Saved) -> None:
-    with creating_folder(path, _WRITTEN_LAST) as partial, _orbax():
+    with creating_folder(path, _WRITTEN_LAST) as partial, _orbax() as checkpointer:
         metadata = saved.facts | {"checksum": _checksum(saved.arrays)}
-        ocp.save(partial.absolute(), saved.arrays, custom_metadata=metadata)
+        checkpointer.save(partial.absolute(), saved.arrays, custom_metadata=metadata)
 
 
 def _load(path: Path) -> Saved:
-    with local_copy(path) as local, _orbax():
+    with local_copy(path) as local, _orbax() as checkpointer:
         try:
-            arrays = ocp.load(local.absolute())
-            facts = dict(ocp.metadata(local.absolute()).custom_metadata)
+            arrays = checkpointer.restore(local.absolute())
+            facts = dict(checkpointer.metadata(local.absolute()).custom_metadata)
             checksum = _checksum(arrays)
         except MemoryError:
             raise
@@ -126,12 +126,12 @@ def _checksum(arrays: dict[str, np.ndarray]) -> str:
 
 
 @contextlib.contextmanager
-def _orbax() -> Iterator[None]:
-    """Orbax for this process alone. Otherwise it would wait for every host."""
-    context = ocp.Context()
+def _orbax() -> Iterator[Any]:
+    """A checkpointer for this process alone. Orbax's `v1` always waits for every host."""
+    alone = ocp.options.MultiprocessingOptions()
     if jax.distributed.is_initialized():
-        context.multiprocessing.primary_host = jax.process_index()
-        context.multiprocessing.active_processes = {jax.process_index()}
-        context.multiprocessing.barrier_sync_key_prefix = f"host{jax.process_index()}"
-    with _ORBAX_IN_USE, context:
-        yield
+        index = jax.process_index()
+        alone = ocp.options.MultiprocessingOptions(index, {index}, f"host{index}")
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with _ORBAX_IN_USE, ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        yield checkpointer

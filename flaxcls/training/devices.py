@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
@@ -12,9 +11,8 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from flaxcls.errors import OutOfMemoryError, UserError
-from flaxcls.models.classifier import Network
 from flaxcls.training import compilation, cpu
-from flaxcls.training.hardware import HARDWARE, default_precision, kernel_works
+from flaxcls.training.hardware import HARDWARE, default_precision
 from flaxcls.training.hosts import Hosts
 from flaxcls.training.sharding import AXIS, Layout
 
@@ -70,16 +68,6 @@ class Devices:
                 f"train.platform is {platform}, but JAX found only {self}. Check that JAX is "
                 f"installed for the {platform.upper()} and that no other process holds it."
             )
-
-    def suit(self, network: Network, config: ConfigDict) -> Network:
-        """`network`, with this hardware's attention kernel if it may and can use it."""
-        kernel, spec = self.hardware.kernel, network.spec
-        if kernel and config.train.fused_attention and network.execution.precision == "bfloat16":
-            tried_on = jax.local_devices()[0]
-            works = kernel_works(kernel, spec.heads, spec.width // spec.heads, tried_on)
-            if all(self.hosts.exchange(works)):
-                return replace(network, execution=replace(network.execution, kernel=kernel))
-        return network
 
     def place(self, state: Tree) -> Tree:
         """From NumPy arrays that every host has. Each device receives only its own part."""

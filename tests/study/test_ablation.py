@@ -1,12 +1,12 @@
 import shutil
-import subprocess
-import time
+import signal
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 from miniatures import assert_same_weights, command, toy_frame, weights_of
+from processes import Command
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import flaxcls
@@ -151,14 +151,11 @@ def test_a_study_killed_halfway_ends_with_the_same_table(finished, ablate, recip
         rows.to_csv(data / f"{name}.csv", index=False)
     settings = {k: v for k, v in (recipe | LEARNT).items() if k not in RATES}
     flags = ("--vary=optim.learning_rate=1e-5,5e-3", "--workdir", folder)
-    words = command("ablate", data, *flags, settings=settings | {"train.checkpoint_every": 30})
-    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as process:
-        while len(list(folder.glob("store/fits/*.json"))) < 3 or not list(
-            folder.glob("store/unfinished/*/latest/30")
-        ):
-            assert process.poll() is None
-            time.sleep(0.005)
-        process.kill()
+    process = Command("ablate", data, *flags, settings=settings | {"train.checkpoint_every": 30})
+    process.wait_until(lambda: "[4/6]" in process.err)
+    process.wait_until(lambda: any(folder.glob("store/unfinished/*/latest/30")))
+    process.send(signal.SIGKILL)
+    process.expect(-signal.SIGKILL)
     results = ablate(data, vary=RATES, seeds=3)
     assert 1 <= len(fits) <= 3
     assert scores(results) == scores(read_json(finished / "results.json"))

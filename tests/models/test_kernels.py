@@ -1,0 +1,68 @@
+"""The fused kernels as far as a CPU can run them: splash interpreted, and cuDNN's call in XLA."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+from miniatures import NO_SPLITS, logged
+
+from flaxcls.models import kernels
+from flaxcls.models.attention import attend
+from flaxcls.models.dropout import Dropout
+from flaxcls.training import fusing, hardware
+from flaxcls.training.devices import Devices
+
+KERNELS = {
+    "splash": functools.partial(kernels.splash, interpret=True),
+    "cudnn": functools.partial(kernels.cudnn, implementation="xla"),
+}
+BFLOAT16 = {"model.precision": "bfloat16", "model.attention_dropout": 0, "train.epochs": 0.5}
+
+
+def plain(queries, keys, values, segments):
+    return attend(queries, keys, values, segments, segments, Dropout())
+
+
+def blind_to_segments(queries, keys, values, segments):
+    return plain(queries, keys, values, 0 * segments)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_kernel_gives_the_plain_paths_outputs_and_gradients(name):
+    rng = np.random.default_rng(0)
+    *arrays, gradient = 0.5 * rng.standard_normal((4, 2, 2, 384, 64), np.float32)  # three blocks
+    segments = np.sort(rng.integers(-1, 6, (2, 384), np.int32))[:, ::-1]
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def both_ways(function):
+        outputs, backward = jax.vjp(lambda *own: function(*own, segments), *arrays)
+        return outputs, *backward(gradient)
+
+    np.testing.assert_allclose(both_ways(KERNELS[name]), both_ways(plain), 0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reason"), [(blind_to_segments, "results differ"), (kernels.cudnn, "cuDNN")]
+)
+def test_a_wrong_or_unavailable_kernel_is_not_used(kernel, reason, capsys):
+    assert not fusing.kernel_works(kernel, 2, 64, Devices())
+    assert reason in capsys.readouterr().err
+
+
+def test_a_run_with_a_tpus_rows_and_kernel_follows_the_plain_one(train, monkeypatch):
+    widths = []
+
+    def splash(queries, *rest):
+        widths.append(queries.shape[2])
+        return KERNELS["splash"](queries, *rest)
+
+    like_a_tpu = dataclasses.replace(hardware.HARDWARE["tpu"], kernel=splash)
+    monkeypatch.setitem(hardware.HARDWARE, "cpu", like_a_tpu)
+    without = train(BFLOAT16 | NO_SPLITS | {"train.fused_attention": False})
+    assert not widths
+    fused = train(BFLOAT16 | NO_SPLITS)
+    assert widths == [256, 128]  # the trial, then the first layer; the last reads only [CLS]
+    for ours, theirs in zip(logged(fused), logged(without), strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], abs=0.01)

@@ -1,0 +1,199 @@
+"""BERT-large's steps, lowered for eight accelerators that are not there."""
+
+import dataclasses
+import functools
+import math
+import re
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+import transformers
+from jax.sharding import AbstractMesh, Mesh
+
+from flaxcls.data.batches import pack, training_batch
+from flaxcls.data.packing import plan_prediction
+from flaxcls.data.planning import Planner
+from flaxcls.data.tokens import Tokens
+from flaxcls.models.classifier import Network
+from flaxcls.models.execution import Execution
+from flaxcls.models.families import DropoutRates, read_architecture
+from flaxcls.models.kernels import cudnn, splash
+from flaxcls.objectives.classification import Classification
+from flaxcls.training.averaging import Average, update_averages
+from flaxcls.training.hardware import HARDWARE, default_precision
+from flaxcls.training.inference import predict_step
+from flaxcls.training.optimizer import Hyperparameters, Optimizer
+from flaxcls.training.sharding import AXIS, Layout
+from flaxcls.training.step import Constants, initial_state, train_step
+
+LARGE = read_architecture(
+    transformers.BertConfig(
+        hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
+    ).to_dict()
+)
+EIGHT = AbstractMesh((8,), (AXIS,))
+LENGTHS = np.random.default_rng(0).integers(5, 400, 256)
+IDS = np.ones(LENGTHS.sum(), np.int32)
+TOKENS = Tokens(IDS, IDS, np.cumsum(LENGTHS) - LENGTHS, LENGTHS, LENGTHS)
+PLATFORMS = {"tpu": HARDWARE["tpu"], "cuda": HARDWARE["gpu"]}
+# What each train step is lowered with: sharding, remat, micro-batches and attention dropout.
+CASES = {
+    "tpu, data parallel": ("tpu", False, False, 1, 0.1),
+    "tpu, fully sharded": ("tpu", True, True, 2, None),
+    "cuda, data parallel": ("cuda", False, False, 2, None),
+    "cuda, fully sharded": ("cuda", True, False, 1, 0.1),
+}
+
+
+def abstract(tree, sharding_of):
+    def one(array):
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding_of(array.shape))
+
+    return jax.tree.map(one, tree)
+
+
+def weights_of(network, layout):
+    shapes = network.weight_shapes()
+    weights = {name: jax.ShapeDtypeStruct(shapes[name], np.float32) for name in shapes}
+    return abstract(weights, layout.sharding)
+
+
+def step_and_arguments(network, layout, batch, attention_dropout):
+    optimizer, numbers = Optimizer(network.spec.layers, "linear"), Hyperparameters(*np.ones(7, "f"))
+    rates = jax.tree.map(np.float32, DropoutRates(0.1, attention_dropout, 0.1))
+    state = initial_state.eval_shape(optimizer, layout, numbers, weights_of(network, layout))
+    return (
+        functools.partial(train_step, Classification(network), optimizer, layout),
+        *abstract((Constants(np.int32(0), {}, numbers, rates), state), layout.sharding),
+        abstract(batch, lambda _: layout.batch_sharding),
+    )
+
+
+def share_on_one_device(exported):
+    """Of the program's outputs, each of which it must constrain to a layout."""
+    main = exported.mlir_module().partition("func.func public @main")[2].partition("\n  }")[0]
+    pattern = r"sharding_constraint \S+ <@\w+, (.*)> : tensor<((?:\d+x)*)"
+    outputs = re.findall(pattern, main)[-len(exported.out_avals) :]
+    sizes = [math.prod(map(int, shape.split("x")[:-1])) for _, shape in outputs]
+    assert sizes == [array.size for array in exported.out_avals]
+    parts = [8 if AXIS in layout else 1 for layout, _ in outputs]
+    return np.divide(sizes, parts).sum() / sum(sizes)
+
+
+def export(platform, function, *arguments):
+    names = [f"__cudnn$fmhaScaleBiasSoftmax{way}" for way in ("", "Backward")]
+    unversioned = map(jax.export.DisabledSafetyCheck.custom_call, names)
+    return jax.export.export(
+        jax.jit(function), platforms=[platform], disabled_checks=list(unversioned)
+    )(*arguments)
+
+
+def network_for(platform, remat=False):
+    """JAX lowers cuDNN's call only for real devices, so that has a test of its own."""
+    return Network(LARGE, 5, Execution("bfloat16", remat, splash if platform == "tpu" else None))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_train_step_lowers(case):
+    platform, fully_sharded, remat, micro_batches, attention_dropout = CASES[case]
+    layout = Layout(EIGHT, fully_sharded)
+    planner = Planner(LENGTHS, 64, micro_batches, 8, 1e9, PLATFORMS[platform].width_multiple)
+    batch = training_batch(TOKENS, LENGTHS % 5, next(planner.steps(0, 0, 1)), range(8))
+    network = network_for(platform, remat)
+    exported = export(platform, *step_and_arguments(network, layout, batch, attention_dropout))
+    program = exported.mlir_module()
+
+    assert exported.nr_devices == 8
+    assert ("tpu_custom_call" in program) == (platform == "tpu" and attention_dropout is None)
+    assert ("all_gather" in program) == ("reduce_scatter" in program) == fully_sharded
+    products = re.findall(r"dot_general.*: \(tensor<\S*x(\w+)>", program)
+    assert products.count("f32") < 8 < products.count("bf16")  # only the head's
+    assert {str(array.dtype) for array in exported.out_avals} == {"float32", "int32"}
+    assert share_on_one_device(exported) == pytest.approx(1 / 8 if fully_sharded else 1, rel=0.01)
+
+
+@pytest.mark.parametrize(("platform", "fully_sharded"), [("tpu", True), ("cuda", False)])
+def test_evaluation_prediction_and_averaging_lower(platform, fully_sharded):
+    """Evaluation and prediction are one step."""
+    layout, network = Layout(EIGHT, fully_sharded), network_for(platform)
+    hardware = PLATFORMS[platform]
+    weights = weights_of(network, layout)
+    batches = plan_prediction(LENGTHS, 8, hardware.prediction_tokens, hardware.width_multiple)
+    inputs = abstract(pack(TOKENS, next(batches))[0], lambda _: layout.batch_sharding)
+    step = functools.partial(predict_step, network, layout)
+    program = export(platform, step, weights, inputs).mlir_module()
+    assert ("tpu_custom_call" in program) == (platform == "tpu")
+    assert ("all_gather" in program) == fully_sharded
+
+    decay, steps = abstract((np.float32(0.9), np.int32(1)), layout.sharding)
+    update = functools.partial(update_averages, layout)
+    exported = export(platform, update, [Average(decay, weights)], weights, steps)
+    assert share_on_one_device(exported) == pytest.approx(1 / 8 if fully_sharded else 1, rel=0.01)
+
+
+def test_a_step_with_cudnn_attention_lowers(monkeypatch):
+    from jax._src.cudnn import fused_attention_stablehlo
+
+    monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91100)
+    network = Network(dataclasses.replace(LARGE, layers=2), 5, Execution("bfloat16", True, cudnn))
+    planner = Planner(LENGTHS, 8, width_multiple=PLATFORMS["cuda"].width_multiple)
+    batch = training_batch(TOKENS, LENGTHS % 5, next(planner.steps(0, 0, 1)), range(1))
+    layout = Layout(Mesh(jax.devices(), (AXIS,)))
+    program = export("cuda", *step_and_arguments(network, layout, batch, None)).mlir_module()
+    assert "__cudnn$fmhaScaleBiasSoftmaxBackward" in program
+
+
+def test_float32_products_ask_for_every_bit():
+    network = Network(dataclasses.replace(LARGE, layers=2), 5)
+    batch = training_batch(
+        TOKENS, LENGTHS % 5, next(Planner(LENGTHS, 8, 1, 8).steps(0, 0, 1)), range(8)
+    )
+    program = export("tpu", *step_and_arguments(network, Layout(EIGHT), batch, 0.1)).mlir_module()
+    assert (
+        program.count("stablehlo.dot_general")
+        == program.count("precision = [HIGHEST, HIGHEST]")
+        > 40
+    )
+
+
+def test_remat_lets_36_layers_train_at_512_tokens_in_a_fraction_of_the_memory():
+    spec, lengths = dataclasses.replace(LARGE, layers=36), np.full(4, 512)
+    tokens = Tokens(IDS, IDS, np.arange(4) * 512, lengths, lengths)
+    batch = training_batch(tokens, lengths % 5, next(Planner(lengths, 4).steps(0, 0, 1)), range(1))
+    shard = jax.tree.map(lambda array: array[0, 0], batch)
+
+    def bytes_kept_for_the_backward_pass(remat):
+        network = Network(spec, 5, Execution("float32", remat))
+        weights = weights_of(network, Layout(Mesh(jax.devices(), (AXIS,))))
+        rates = jax.tree.map(np.float32, spec.dropout)
+
+        def loss(weights):
+            return Classification(network)(weights, shard, jax.random.key(0), rates)
+
+        kept = jax.tree.leaves(jax.eval_shape(lambda weights: jax.vjp(loss, weights)[1], weights))
+        shapes = {weight.shape for weight in weights.values()}
+        return sum(4 * math.prod(array.shape) for array in kept if array.shape not in shapes)
+
+    assert (
+        bytes_kept_for_the_backward_pass(True)
+        < 0.5e9
+        < 10e9
+        < bytes_kept_for_the_backward_pass(False)
+    )
+
+
+@pytest.mark.parametrize(
+    ("platform", "capability", "precision"),
+    [
+        ("tpu", None, "bfloat16"),
+        ("gpu", "8.0", "bfloat16"),
+        ("gpu", "12.0", "bfloat16"),
+        ("gpu", "7.5", "float32"),
+        ("cpu", None, "float32"),
+    ],
+)
+def test_bfloat16_is_the_default_where_the_hardware_has_it(platform, capability, precision):
+    device = SimpleNamespace(platform=platform, compute_capability=capability)
+    assert default_precision(device) == precision
