@@ -1,0 +1,120 @@
+"""The single actions of tpu.sh, and what they upload."""
+
+import subprocess
+import tarfile
+
+import pytest
+
+ONE = "--type=v6e-4"
+
+
+def write(path, text="x"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_actions_one_by_one(cloud):
+    cloud.behave("((start > 1)) || linger; finish")
+    train = ("--", "train", "a.csv", "--workdir=run")
+    assert "billed until you delete it" in cloud.tpu("create", ONE).stderr
+    assert "already exists" in cloud.tpu("create", ONE, status=2).stderr
+    cloud.tpu("install", "--extras=tpu,torch")
+    assert (cloud.fake / "installed").read_text() == "./source[tpu,torch]\n"
+
+    cloud.tpu("start", *train)
+    assert cloud.tpu("status").stdout == "vm: READY\nrequest: none\njob: running\n"
+    assert "A job is running" in cloud.tpu("install", status=1).stderr
+    assert "A job is running" in cloud.tpu("delete", status=1).stderr
+    assert (cloud.fake / "lingering").exists()
+    cloud.tpu("stop")
+    assert "BILLED" in cloud.tpu("logs", status=143).stderr
+
+    cloud.tpu("start", *train)
+    assert cloud.tpu("logs").stdout == "the results\n"
+    write(cloud.here / "run/metrics.json", "another run")
+    assert "would replace" in cloud.tpu("start", "--", "export", "run", "out", status=1).stderr
+    assert "not been fetched" in cloud.tpu("delete", status=1).stderr
+    cloud.tpu("fetch", "--into=kept")
+    assert files_in(cloud.here / "kept") == {"logs/0.log", "run/checkpoint", "run/metrics.json"}
+    assert "billed" not in cloud.tpu("delete").stderr and cloud.is_empty
+    assert "There is no box" in cloud.tpu("delete").stderr
+
+
+def test_a_spot_vm_is_recognised_and_its_bucket_outlives_it(cloud):
+    cloud.tpu("create", ONE, "--spot", "--create-flag=--labels=team=a")
+    assert "would destroy" in cloud.tpu("start", "--", "demo", status=2).stderr
+    cloud.tpu("delete")
+    write(cloud.fake / "buckets/b/run/metrics.json")
+    cloud.tpu("fetch", "--from=gs://b/run/")
+    assert files_in(cloud.here / "runs/box") == {"run/metrics.json"}
+
+
+def test_a_request_that_is_interrupted_in_the_queue_is_withdrawn(cloud):
+    cloud.save("queue", ["WAITING_FOR_RESOURCES"])
+    process = cloud.begin("create", ONE, "--queued", "--poll=60")
+    while "Waiting" not in process.stderr.readline():
+        assert process.poll() is None
+    process.terminate()
+    cloud.end(process, 143)
+    assert cloud.is_empty
+
+
+@pytest.mark.parametrize(
+    "action", ["create", "install", "start", "logs", "status", "stop", "fetch", "delete"]
+)
+def test_every_action_has_a_dry_run(cloud, action):
+    command = ("--", "options") if action == "start" else ()
+    printed = cloud.tpu(action, ONE, "--dry-run", *command).stdout.splitlines()
+    assert any(line.startswith("gcloud ") and " list " not in line for line in printed)
+    assert not cloud.calls() and files_in(cloud.here) == {"a.csv"}
+
+
+def test_the_named_files_and_no_others_reach_the_worker(cloud, make_clone):
+    cloud.clone = make_clone("configs")
+    for junk in (".env", "key.json", "configs/private.py", "configs/__pycache__/a.pyc"):
+        write(cloud.clone / junk)
+    write(cloud.clone / "configs/small.py", "edited")
+    (cloud.clone / "configs/quick.py").unlink()
+    wanted = {"评论 's/train.csv", "recipe.py", "live.csv", "one/config.json", "extra.txt"}
+    for name in (*wanted, "评论 's/.env", "评论 's/.git/config", "label/secret", "study/old"):
+        write(cloud.here / name)
+    outside = write(cloud.here.parent / "two/blob").parent
+    (outside / "link").symlink_to(outside / "blob")
+    moved = str(outside).lstrip("/")
+    cloud.environment["HF_TOKEN"] = "a 'secret'"
+    cloud.behave('echo "$HF_TOKEN $B"')
+
+    words = ["ablate", "评论 's", "hf:a/b", "--workdir=study", "--config", "recipe.py"]
+    words += ["--config.tests.live=live.csv", "--config.tests.live.label=label"]
+    words += ["--config.data.label=label", "--config.data.dev=评论 's/train.csv"]
+    options = [ONE, "--keep", "--upload=extra.txt", "--env=HF_TOKEN", "--env=B=1 2"]
+    done = cloud.tpu("run", *options, "--", *words, "--vary", "model.name=one, ../two,hub/name")
+
+    home = cloud.fake / "workers/0"
+    assert files_in(home / "flaxcls-launch/work") == wanted | {f"{moved}/blob", f"{moved}/link"}
+    assert not (home / "flaxcls-launch/work" / moved / "link").is_symlink()
+    assert cloud.starts[0][2:] == [*words[1:], "--vary", f"model.name=one,{moved},hub/name"]
+    with tarfile.open(home / "flaxcls-source.tgz") as source:
+        names = {name for name in source.getnames() if not name.startswith("configs/studies/")}
+        assert names == {"pyproject.toml", "README.md", "configs/small.py"}
+        assert source.extractfile("configs/small.py").read() == b"edited"
+    assert "configs/private.py" in done.stderr
+    assert done.stdout == "a 'secret' 1 2\n"
+    assert "secret" not in done.stderr + str(cloud.calls())
+    assert not list(home.rglob("*environment"))
+
+
+def test_only_the_fake_gcloud_can_be_found(cloud):
+    found = subprocess.run(
+        [cloud.fake / "bin/bash", "-c", "type -ap gcloud"],
+        env=cloud.environment,
+        capture_output=True,
+        text=True,
+    )
+    [path] = found.stdout.splitlines()
+    assert "fakes/gcloud.py" in (cloud.fake / path).read_text()
