@@ -1,6 +1,7 @@
 """Puts segments into rows, and plans the batches for a pass of predictions."""
 
 import bisect
+import heapq
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,20 +20,30 @@ def assign_rows(
     lengths: Int[np.ndarray, " segments"], width: int, most_per_row: int | None = None
 ) -> Int[np.ndarray, " segments"]:
     """Each segment's row, by best fit. Lengths in falling order pack tightest."""
-    open_rows: list[tuple[int, int, int]] = []  # (room, row, segments), least room first
-    rows = []
-    row_count = 0
-    shortest = lengths.min()
-    for length in lengths.tolist():
-        best = bisect.bisect_left(open_rows, (length,))
-        if best < len(open_rows):
-            room, row, segments = open_rows.pop(best)
-        else:
-            room, row, segments = width, row_count, 0
-            row_count += 1
+    open_rows: dict[int, list[tuple[int, int]]] = {}  # by room, each a heap of (row, segments)
+    rooms: list[int] = []  # its keys, in rising order
+    rows, listed = [], lengths.tolist()
+    shortest = min(listed)
+    row_count = row = room = segments = 0
+    previous = None
+    for length in listed:
+        # The best row for a segment stays the best for its equals, until it is full.
+        if length != previous or length > room or segments == most_per_row:
+            if segments and room >= shortest and segments != most_per_row:
+                if room not in open_rows:
+                    bisect.insort(rooms, room)
+                heapq.heappush(open_rows.setdefault(room, []), (row, segments))
+            best = bisect.bisect_left(rooms, length)
+            if best < len(rooms):
+                room = rooms[best]
+                row, segments = heapq.heappop(open_rows[room])
+                if not open_rows[room]:
+                    del open_rows[room], rooms[best]
+            else:
+                room, row, segments = width, row_count, 0
+                row_count += 1
         rows.append(row)
-        if room - length >= shortest and segments + 1 != most_per_row:
-            bisect.insort(open_rows, (room - length, row, segments + 1))
+        room, segments, previous = room - length, segments + 1, length
     return np.array(rows)
 
 

@@ -47,14 +47,17 @@ class Planner:
             epoch, index = divmod(step, self.steps_per_epoch)
             if step == start or index == 0:
                 batches = self._deal(np.random.default_rng([seed, epoch]))
-            yield self._place(batches[index])
+            yield self._place(_filled(batches[index]))
 
-    def _deal(self, rng: np.random.Generator) -> list[Int[np.ndarray, " examples"]]:
-        """One epoch's batches, each with its longest example first."""
+    def _deal(self, rng: np.random.Generator) -> Int[np.ndarray, "steps strata"]:
+        """One epoch's batches, each with its longest example first. -1 marks a gap."""
         shuffled = rng.permutation(len(self.lengths))  # breaks ties between equal lengths
         strata = np.full((len(self._ceiling), self.steps_per_epoch), -1)
-        strata.flat[: len(shuffled)] = shuffled[np.argsort(-self.lengths[shuffled], kind="stable")]
-        return [batch[batch >= 0] for batch in rng.permuted(strata, axis=1).T]
+        # NumPy sorts small integer types in linear time.
+        longest = self._ceiling[0]
+        shortfalls = (longest - self.lengths).astype(np.min_scalar_type(longest))
+        strata.ravel()[: len(shuffled)] = shuffled[np.argsort(shortfalls[shuffled], kind="stable")]
+        return rng.permuted(strata, axis=1, out=strata).T
 
     def _place(self, examples: Int[np.ndarray, " examples"]) -> Placement:
         lengths = self.lengths[examples]
@@ -77,11 +80,10 @@ class Planner:
 
     def _choose_shapes(self, price: float) -> list[Shape]:
         """The cheapest few shapes for a typical epoch, cheapest first; the last holds any batch."""
-        batches = sorted(
-            (self.lengths[batch] for batch in self._deal(np.random.default_rng(0))), key=max
-        )
+        batches = self._deal(np.random.default_rng(0))
+        batches = batches[np.argsort(self.lengths[batches[:, 0]], kind="stable")]
         picks = np.linspace(0, len(batches) - 1, min(len(batches), _SAMPLED_BATCHES)).astype(int)
-        samples = [batches[pick] for pick in picks]
+        samples = [self.lengths[_filled(batch)] for batch in batches[picks]]
 
         costs: dict[Shape, np.ndarray] = {}  # of each sample; infinite where it does not fit
         holds_all = []
@@ -108,6 +110,10 @@ class Planner:
 
     def _tightest(self, lengths: Int[np.ndarray, " examples"], width: int) -> Shape | None:
         return self._shape_for(assign_rows(lengths, width), width) if lengths[0] <= width else None
+
+
+def _filled(batch: Int[np.ndarray, " strata"]) -> Int[np.ndarray, " examples"]:
+    return batch[batch >= 0]
 
 
 def _cost(shape: Shape) -> float:
