@@ -8,6 +8,7 @@ import numpy as np
 from flaxcls.data.examples import Examples
 from flaxcls.data.labels import count_labels, fold_label
 from flaxcls.data.rows import listing, quote
+from flaxcls.data.texts import count_characters
 
 _PLACEHOLDERS = ("-", "--", "?", "nan", "null", "n/a", "#n/a")
 
@@ -25,11 +26,7 @@ def count_duplicates(examples: Examples, classes: Sequence[tuple[int, ...]]) -> 
 
 
 def measure_lengths(sources: Iterable[Examples]) -> dict[str, int]:
-    """Characters in an example, counting both texts of a pair."""
-    lengths = [
-        sum(np.fromiter(map(len, side), int) for side in (examples.texts, examples.pairs) if side)
-        for examples in sources
-    ]
+    lengths = [count_characters(examples.texts, examples.pairs) for examples in sources]
     median, p95, longest = np.percentile(np.hstack(lengths), [50, 95, 100]).round().tolist()
     return {"median": int(median), "p95": int(p95), "max": int(longest)}
 

@@ -9,6 +9,7 @@ import dataclasses
 
 import numpy as np
 
+from flaxcls.data.mapping import ArrayWriter, pieces
 from flaxcls.data.tokens import Tokens
 from flaxcls.models.weights import WORD_TABLE, Weights
 
@@ -19,7 +20,10 @@ class UsedVocabulary:
         self._used = np.zeros(len(self._table), bool)
         self._used[tokens.ids] = True
         new_ids = np.cumsum(self._used, dtype=np.int32) - 1
-        self.tokens = dataclasses.replace(tokens, ids=new_ids[tokens.ids])
+        with ArrayWriter(np.int32) as ids:
+            for piece in pieces(tokens.ids):
+                ids.append(new_ids[piece])
+            self.tokens = dataclasses.replace(tokens, ids=ids.array())
         witness = np.ones_like(self._table[:1])
         self.weights = weights | {WORD_TABLE: np.concatenate([self._table[self._used], witness])}
 
