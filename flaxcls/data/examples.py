@@ -1,10 +1,12 @@
 """Reads a table's usable rows, and accounts for the others."""
 
+import math
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,16 @@ from jaxtyping import Int, UInt64
 from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns
-from flaxcls.data.labels import Relabelling, find_separator, fold_label, split_cell
+from flaxcls.data.labels import (
+    ClassLimit,
+    Relabelling,
+    find_separator,
+    fold_label,
+    named_separator,
+    split_cell,
+)
 from flaxcls.data.rows import Table, listing, quote
-from flaxcls.data.texts import cell_text, text_hashes
+from flaxcls.data.texts import cell_text, check_size, text_hashes
 from flaxcls.errors import UserError, did_you_mean
 
 
@@ -82,11 +91,16 @@ def read_examples(
     label_separator: str | None = None,
 ) -> Examples:
     """`known_labels` and `label_separator` are those of the training data, once it is read."""
-    lines, (texts, pairs, label_cells, groups), skipped = _read_cells(table, columns)
-    distinct = dict.fromkeys(label_cells)
-    separator = label_separator or find_separator(distinct, options.label_separator, known_labels)
     unwanted = set(map(fold_label, labels_to_skip(options)))
     relabel = Relabelling(options.label_map, options.positive)
+    limit = ClassLimit(
+        f"The column {columns.label!r} of {table.name}",
+        label_separator or named_separator(options.label_separator),
+        spare=math.inf if relabel.classes else len(unwanted) + len(relabel.new_names),
+    )
+    lines, (texts, pairs, label_cells, groups), skipped = _read_cells(table, columns, limit)
+    distinct = dict.fromkeys(label_cells)
+    separator = label_separator or find_separator(distinct, options.label_separator, known_labels)
     usable, reasons, as_written = {}, {}, dict[str, str]()
     for cell in distinct:
         labels = {fold_label(label): label for label in split_cell(cell, separator)}
@@ -104,14 +118,14 @@ def read_examples(
             f"set --config.data.label_map={f'THAT={options.positive}'!r}."
         )
     skipped.update(reasons[cell] for cell in label_cells if cell in reasons)
-    kept = [row for row, cell in enumerate(label_cells) if cell in usable]
+    kept = [cell in usable for cell in label_cells]
     return Examples(
         table,
-        texts=[texts[row] for row in kept],
-        pairs=[pairs[row] for row in kept] if columns.text_pair else None,
-        groups=[groups[row] for row in kept] if columns.group else None,
-        labels=[usable[label_cells[row]] for row in kept],
-        lines=np.array(lines, np.int64)[kept],
+        texts=list(compress(texts, kept)),
+        pairs=list(compress(pairs, kept)) if columns.text_pair else None,
+        groups=list(compress(groups, kept)) if columns.group else None,
+        labels=[usable[cell] for cell in compress(label_cells, kept)],
+        lines=np.array(lines, np.int64)[np.array(kept, bool)],
         skipped=skipped,
         labels_as_written=as_written,
         label_separator=separator,
@@ -137,12 +151,15 @@ def labels_to_skip(options: ConfigDict) -> list[str]:
     return split_cell(options.skip_labels or "", "|")
 
 
-def _read_cells(table: Table, columns: Columns) -> tuple[list[int], list[list[str]], Counter[str]]:
+def _read_cells(
+    table: Table, columns: Columns, limit: ClassLimit
+) -> tuple[Sequence[int], list[list[str]], Counter[str]]:
     """The lines of the rows that have a text, and their texts, pairs, labels and groups."""
     names = (columns.text, columns.text_pair, columns.label, columns.group)
     text, pair, label, group = (table.columns.index(name) if name else None for name in names)
     assert text is not None
-    lines, texts, pairs, labels, groups = [], [], [], [], []
+    lines, texts, pairs, labels, groups = array("q"), [], [], [], []
+    distinct: dict[str, str] = {}  # lets equal labels share one string
     skipped: Counter[str] = Counter()
     for line, cells in table.rows():
         first = cell_text(cells[text])
@@ -153,9 +170,13 @@ def _read_cells(table: Table, columns: Columns) -> tuple[list[int], list[list[st
         elif first == columns.text and label_cell.strip() == columns.label and table.has_header:
             skipped["repeated header"] += 1
         else:
+            check_size(len(first) + len(second), table.place, line)
+            if label_cell not in distinct:
+                distinct[label_cell] = label_cell
+                limit.add(label_cell, len(lines) + 1)
             lines.append(line)
             texts.append(first)
             pairs.append(second)
-            labels.append(label_cell)
+            labels.append(distinct[label_cell])
             groups.append("" if group is None else cells[group])
     return lines, [texts, pairs, labels, groups], skipped

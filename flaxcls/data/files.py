@@ -6,7 +6,6 @@ import io
 import os
 import re
 import zlib
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,9 +39,12 @@ class TextFile(File):
         """ASCII is detected as its superset, which is not worth alarming anyone with."""
         return "ascii" if self.encoding == "cp1252" and self.content.isascii() else self.encoding
 
+    def stream(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(io.BytesIO(self.content), self.encoding)
+
     def lines(self) -> Iterator[str]:
         """Each line, ending in a line feed whatever the file ends it with."""
-        for line in io.TextIOWrapper(io.BytesIO(self.content), self.encoding):
+        for line in self.stream():
             # Files that were joined end to end have a byte order mark at each seam.
             yield line.removeprefix("\ufeff")
 
@@ -111,7 +113,9 @@ def decode(file: File, encoding: str | None) -> TextFile:
         )
     try:
         text = TextFile(file.name, file.suffix, file.content, codecs.lookup(detected).name)
-        deque(map(str.encode, text.lines()), maxlen=0)
+        stream = text.stream()
+        while block := stream.read(1 << 16):
+            block.encode()  # some decoders let half of a surrogate pair through
     except UnicodeError:
         line = _first_invalid_line(file.content, detected)
         raise UserError(

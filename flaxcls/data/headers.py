@@ -9,6 +9,7 @@ from flaxcls.data import clues
 from flaxcls.data.rows import Row, column_names
 
 _MOST_TITLES = 10
+_LONGEST_NAME = 10_000  # folding a huge text to compare it would take seconds
 _NAME = re.compile(r"[\w#][\w#./()（）-]{0,30}( [\w#./()-]{1,15}){0,2}")
 
 
@@ -53,7 +54,8 @@ class HeaderFinder:
         return Header(sample[found[0]][0], rows[found[0]], scores[found[0]]) if found else NO_HEADER
 
     def _count_names(self, row: list[str], beneath: list[list[str]]) -> int:
-        known = [(i, cell) for i, cell in enumerate(row) if clues.fold_name(cell) in self.names]
+        short = ((i, cell) for i, cell in enumerate(row) if len(cell) <= _LONGEST_NAME)
+        known = [(i, cell) for i, cell in short if clues.fold_name(cell) in self.names]
         # A class may well be called `question`, but then it comes again further down.
         return sum(
             not any(other[i : i + 1] == [cell] and other != row for other in beneath)

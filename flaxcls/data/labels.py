@@ -14,6 +14,7 @@ _Label = TypeVar("_Label", str, int)
 
 MOST_CLASSES = 5000
 _SEPARATORS = "|,;，；、"
+_ANY_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0+")
 _INVISIBLE = re.compile("[\u200b\ufeff\x00]")
 # Lists as JSON, Python and NumPy print them: ["a", "b"], ['a', 'b'] and [ 4 27].
@@ -34,10 +35,14 @@ def fold_label(cell: str) -> str:
     return label.rstrip(".。") or label
 
 
+def named_separator(option: str | None) -> str | None:
+    return option and {"none": "", "space": " ", "tab": "\t"}.get(option.lower(), option)
+
+
 def find_separator(cells: Iterable[str], option: str | None, known: Iterable[str]) -> str | None:
     """What divides several labels: `option`, or a mark between labels that also occur alone."""
     if option is not None:
-        return {"none": "", "space": " ", "tab": "\t"}.get(option.lower(), option)
+        return named_separator(option)
     classes = set(map(fold_label, known))
     keys = {cell: fold_label(cell) for cell in cells}
     for separator in _SEPARATORS:
@@ -93,6 +98,25 @@ def name_classes(spellings: Mapping[str, int]) -> tuple[str, ...]:
     )
 
 
+class ClassLimit:
+    """Refuses ids or free text while they are being read, as soon as they must pass the limit.
+
+    What divides several labels is not known yet, so only what precedes any such mark is counted.
+    """
+
+    def __init__(self, where: str, separator: str | None, spare: float) -> None:
+        """`spare` labels may yet be skipped or merged."""
+        self._where, self._separator, self._most = where, separator, MOST_CLASSES + spare
+        self._found: dict[str, str] = {}
+
+    def add(self, cell: str, rows: int) -> None:
+        for label in split_cell(cell, self._separator)[:1]:
+            start = label if self._separator is not None else _ANY_SEPARATOR.split(label)[0]
+            self._found.setdefault(fold_label(start), label)
+        if len(self._found) > self._most:
+            raise _too_many(self._where, self._found.values(), f"its first {rows:,} rows")
+
+
 def check_classes(labels: Collection[str], rows: int, where: str) -> None:
     """Refuses a column that a classifier cannot learn from."""
     if len(labels) < 2:
@@ -101,12 +125,16 @@ def check_classes(labels: Collection[str], rows: int, where: str) -> None:
             "classes. If the labels are in another column, set --config.data.label=..."
         )
     if len(labels) > MOST_CLASSES or (rows >= 20 and len(labels) > 0.9 * rows):
-        raise UserError(
-            f"{where} has {len(labels):,} different values in {rows:,} rows ({listing(labels, 3)})"
-            f", so it looks like ids or free text. Labels must repeat, and there can be at most "
-            f"{MOST_CLASSES:,}. Set --config.data.label=... to the column that holds them, or "
-            "--config.data.label_separator=... if a row has several."
-        )
+        raise _too_many(where, labels, f"{rows:,} rows")
+
+
+def _too_many(where: str, labels: Collection[str], rows: str) -> UserError:
+    return UserError(
+        f"{where} has {len(labels):,} different values in {rows} ({listing(labels, 3)}), so it "
+        "looks like ids or free text. Labels must repeat, and there can be at most "
+        f"{MOST_CLASSES:,}. Set --config.data.label=... to the column that holds them, or "
+        "--config.data.label_separator=... if a row has several."
+    )
 
 
 def _natural_order(key: str) -> tuple[bool, list[str | float], str]:

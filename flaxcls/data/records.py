@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from flaxcls.data.files import TextFile
@@ -13,6 +13,7 @@ _LINES_SUFFIXES = (".jsonl", ".ndjson")
 JSON_SUFFIXES = (".json", *_LINES_SUFFIXES)
 # Numbers stay as they were written, so that a long id or a code such as 1.10 is not rounded.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_CONTAINERS = frozenset([dict, list])
 
 
 def looks_like_json(file: TextFile) -> bool:
@@ -77,22 +78,24 @@ def _find_records(file: TextFile, document: Any) -> list[Any]:
 def _table(
     file: TextFile, records: Callable[[], Iterator[tuple[int, Any]]], kind: str, numbered_by: str
 ) -> Table:
-    def flat_records() -> Iterator[tuple[int, dict[str, str]]]:
+    def flat_records() -> Iterator[tuple[int, dict[str, Any]]]:
+        def refusal(problem: str) -> UserError:
+            return UserError(f"{file.name}, {numbered_by} {number}: {problem}")
+
         for number, record in records():
-            place = f"{file.name}, {numbered_by} {number}"
-            if not isinstance(record, dict | str):
-                raise UserError(f'{place}: a record must be an object, as in {{"text": "..."}}.')
+            if not isinstance(record, (dict, str)):
+                raise refusal('a record must be an object, as in {"text": "..."}.')
             try:
-                fields = dict(_flatten(record if isinstance(record, dict) else {"text": record}))
+                fields = _flatten(record) if isinstance(record, dict) else {"text": record}
             except RecursionError:
-                raise UserError(f"{place}: the record is nested too deeply.") from None
+                raise refusal("the record is nested too deeply.") from None
             yield number, fields
 
-    keys = list({key: None for _, fields in flat_records() for key in fields})
+    keys = list(dict.fromkeys(chain.from_iterable(fields for _, fields in flat_records())))
 
     def rows() -> Iterator[Row]:
         for number, fields in flat_records():
-            yield number, [fields.get(key, "") for key in keys]
+            yield number, list(map(as_cell, map(fields.get, keys)))
 
     return Table(
         file.name,
@@ -104,10 +107,14 @@ def _table(
     )
 
 
-def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """A record's cells, with those of nested objects under dotted names."""
+def _flatten(record: dict[str, Any]) -> dict[str, Any]:
+    """A record's fields: those of nested objects under dotted names, and lists as cells."""
+    if _CONTAINERS.isdisjoint(map(type, record.values())):
+        return record
+    fields: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            fields |= {f"{key}.{name}": inner for name, inner in _flatten(value).items()}
         else:
-            yield prefix + key, as_cell(value)
+            fields[key] = as_cell(value)
+    return fields

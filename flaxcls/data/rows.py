@@ -34,6 +34,8 @@ class Table:
 
 def as_cell(value: Any) -> str:
     """A typed value as a cell: a missing one is empty, and a list or an object is JSON."""
+    if type(value) is str and value.isascii():  # most cells, and several times as fast
+        return value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if value is None or (isinstance(value, float) and math.isnan(value)):
