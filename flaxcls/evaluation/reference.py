@@ -4,21 +4,24 @@ import warnings
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from flaxcls.config.options import POSITIVE_METRICS
 from flaxcls.data.corpus import Corpus, Split
+from flaxcls.data.texts import count_characters
 from flaxcls.evaluation.metrics import deciding_scores, score
 
 # An SVM gives no probabilities, so it has no loss or AUC.
 _METRICS = ("accuracy", "macro_f1", "weighted_f1", "mcc")
 
-# Keep the fit to seconds, and its classes x features matrix to 400 MB.
+# Keep the fit to seconds, its n-grams to about 1 GB, and its classes x features matrix to 400 MB.
 _MOST_ROWS = 100_000
+_MOST_CHARACTERS = 50_000_000
 _MOST_COEFFICIENTS = 50_000_000
+_ROWS_PER_PREDICTION = 4096  # each has a score for every class
 # Words and marks; Chinese and Japanese have no spaces, so there each character is a term.
 _TERM = r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S"
 
@@ -28,8 +31,7 @@ def predict_reference(corpus: Corpus) -> dict[str, list[int]]:
     if not corpus.held_out:
         return {}
     train = corpus.splits["train"]
-    rows = np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS]
-    documents = _documents(train)
+    rows = _sample(train)
     model = make_pipeline(
         TfidfVectorizer(
             token_pattern=_TERM,
@@ -40,10 +42,13 @@ def predict_reference(corpus: Corpus) -> dict[str, list[int]]:
         LinearSVC(random_state=0),
     )
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        model.fit([documents[row] for row in rows], train.targets[rows])
+        model.fit(_documents(train, rows), train.targets[rows])
 
-    held_out = corpus.held_out.items()
-    return {name: model.predict(_documents(split)).tolist() for name, split in held_out}
+    def predict(split: Split) -> list[int]:
+        chunks = np.array_split(np.arange(len(split)), len(split) // _ROWS_PER_PREDICTION + 1)
+        return np.concatenate([model.predict(_documents(split, rows)) for rows in chunks]).tolist()
+
+    return {name: predict(split) for name, split in corpus.held_out.items()}
 
 
 def score_reference(
@@ -70,7 +75,16 @@ def describe_defeat(metrics: dict[str, Any]) -> str | None:
     return None
 
 
-def _documents(split: Split) -> list[str]:
+def _sample(train: Split) -> Int[np.ndarray, " rows"]:
+    """Random rows up to the limits, and one of each class that they would leave out."""
+    rows = np.random.default_rng(0).permutation(len(train))
+    kept = count_characters(train.texts, train.pairs)[rows].cumsum() <= _MOST_CHARACTERS
+    kept[_MOST_ROWS:] = False
+    kept[np.unique(train.targets[rows], return_index=True)[1]] = True
+    return rows[kept]
+
+
+def _documents(split: Split, rows: Int[np.ndarray, " rows"]) -> list[str]:
     if split.pairs is None:
-        return split.texts
-    return [f"{text} {pair}" for text, pair in zip(split.texts, split.pairs, strict=True)]
+        return [split.texts[row] for row in rows]
+    return [f"{split.texts[row]} {split.pairs[row]}" for row in rows]
