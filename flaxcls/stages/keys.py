@@ -11,7 +11,7 @@ from flaxcls.stages.defaults import dropout_rates, frozen_depth
 from flaxcls.stages.preparation import Job
 
 # Raise one when a change to the code alters that stage's results by more than rounding.
-VERSIONS = {"fit": 1, "predict": 1, "reference": 1}
+VERSIONS = {"fit": 1, "predict": 1, "reference": 2}
 
 # Any setting not listed here decides the fit, so a new one can never be served a stale result.
 # These change at most rounding and the draw of dropout's masks, as another machine would.

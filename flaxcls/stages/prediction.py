@@ -17,7 +17,7 @@ from flaxcls.config.building import reading_options
 from flaxcls.data.columns import find_columns
 from flaxcls.data.sources import Dataset
 from flaxcls.data.tables import Source, open_table
-from flaxcls.data.texts import cell_text
+from flaxcls.data.texts import cell_text, check_size
 from flaxcls.errors import UserError
 from flaxcls.paths import is_same, user_path
 from flaxcls.progress import log, progress_bar
@@ -54,6 +54,8 @@ def predict(
     table = open_table(data, options, dataclasses.astuple(classifier.columns))
     found = find_columns(table, options, labelled=False, trained_on=classifier.columns)
     inputs = [table.columns.index(name) for name in (found.text, found.text_pair) if name]
+    for number, cells in table.rows():  # before any row is predicted or written
+        check_size(sum(len(cell_text(cells[index])) for index in inputs), table.place, number)
     columns = prediction_columns(table.columns, classifier.labels, probabilities)
     read = " and ".join(repr(table.columns[index]) for index in inputs)
     log.info(f"Labelling the column {read} of {table.name} ({table.layout}).")

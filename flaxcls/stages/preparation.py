@@ -68,7 +68,7 @@ class Job:
                 "max": int(uncut.max()),
                 "max_length": max_length,
                 "truncated": int((uncut > max_length).sum()),
-                "unknown_share": float((train.ids == self.backbone.tokenizer.unk_token_id).mean()),
+                "unknown_share": train.share_of(self.backbone.tokenizer.unk_token_id),
             }
         }
 
