@@ -71,9 +71,13 @@ def _joining_hosts(arguments: argparse.Namespace) -> Iterator[None]:
         if coordinator or getattr(arguments, "distributed", False):
             from flaxcls.training import hosts
 
-            if not hosts.join(coordinator, process).leads:
+            leads = hosts.join(coordinator, process).leads
+            target = os.dup(1) if leads else os.devnull
+            results = stack.enter_context(open(target, "w", encoding="utf-8", newline=""))  # noqa: PTH123
+            stack.enter_context(contextlib.redirect_stdout(results))
+            os.dup2(2, 1)  # Gloo and NCCL print to stdout, among the results
+            if not leads:
                 logging.getLogger("flaxcls").setLevel(logging.WARNING)
-                stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
         yield
 
 

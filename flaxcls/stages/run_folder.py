@@ -49,7 +49,7 @@ class RunFolder:
     def check_is_whole(self) -> None:
         if not self.metrics.exists():
             raise UserError(f"{self.path} has not finished training. Repeat its command to resume.")
-        parts = (self.checkpoints.folder / "final", self.tokenizer / "tokenizer.json", self.config)
+        parts = (self.checkpoints.final_receipt, self.tokenizer / "tokenizer.json", self.config)
         if missing := [part for part in (*parts, self.train_hashes) if not part.exists()]:
             raise UserError(f"The run lacks {missing[0]}. Copy its whole folder, or train anew.")
 

@@ -10,19 +10,19 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-import xxhash
 
 from flaxcls.errors import UserError
-from flaxcls.files import creating_folder, remove_folder, sweep
+from flaxcls.files import content_hash, creating_folder, read_json, remove_folder, sweep, write_json
 from flaxcls.models.weights import Weights
 from flaxcls.paths import children, in_bucket, local_copy
 from flaxcls.progress import log
 
-_WRITTEN_LAST = "_CHECKPOINT_METADATA"
+_RECEIPT = "receipt.json"  # written last: the facts, and a hash of every other file
 _ORBAX_IN_USE = threading.Lock()  # it numbers its operations in a global
 
 
@@ -47,6 +47,7 @@ class Checkpoints:
         self.folder = folder
         self._latest = folder / "latest"
         self._final = folder / "final"
+        self.final_receipt = self._final / _RECEIPT
 
     def save_latest(self, step: int, saved: Saved, spared_step: int) -> None:
         """Keeps one earlier checkpoint, in case this one is damaged later."""
@@ -55,7 +56,7 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """Those that have a whole checkpoint, the newest first."""
-        whole = (path.name for path in children(self._latest) if (path / _WRITTEN_LAST).exists())
+        whole = (path.name for path in children(self._latest) if (path / _RECEIPT).exists())
         return sorted(map(int, filter(str.isdecimal, whole)), reverse=True)
 
     def load_latest(self) -> Saved | None:
@@ -77,13 +78,13 @@ class Checkpoints:
         sweep(self.folder)
         for path in children(self._latest):
             if path.name != str(spared_step):
-                remove_folder(path, _WRITTEN_LAST)
+                remove_folder(path, _RECEIPT)
         if spared_step is None:
-            remove_folder(self._latest, _WRITTEN_LAST)
+            remove_folder(self._latest, _RECEIPT)
 
     @property
     def has_final(self) -> bool:
-        return (self._final / _WRITTEN_LAST).exists()
+        return self.final_receipt.exists()
 
     def save_final(self, weights: Weights, facts: dict[str, Any]) -> None:
         _save(self._final, Saved(weights, facts))
@@ -92,46 +93,36 @@ class Checkpoints:
         return _load(self._final)
 
     def drop_all(self) -> None:
-        remove_folder(self._final, _WRITTEN_LAST)
-        remove_folder(self.folder, _WRITTEN_LAST)
+        remove_folder(self._final, _RECEIPT)
+        remove_folder(self.folder, _RECEIPT)
 
 
 def _save(path: Path, saved: Saved) -> None:
-    with creating_folder(path, _WRITTEN_LAST) as partial, _orbax() as checkpointer:
-        metadata = saved.facts | {"checksum": _checksum(saved.arrays)}
-        checkpointer.save(partial.absolute(), saved.arrays, custom_metadata=metadata)
+    with creating_folder(path, _RECEIPT) as partial:
+        with _orbax() as checkpointer:
+            checkpointer.save(partial.absolute(), saved.arrays)
+            checkpointer.metadata(partial.absolute())  # raises if an array was left out
+        files = (file for file in partial.rglob("*") if file.is_file())
+        hashes = {file.relative_to(partial).as_posix(): content_hash(file) for file in files}
+        write_json(partial / _RECEIPT, {"facts": saved.facts, "files": hashes})
 
 
 def _load(path: Path) -> Saved:
-    with local_copy(path) as local, _orbax() as checkpointer:
-        try:
-            arrays = checkpointer.restore(local.absolute())
-            facts = dict(checkpointer.metadata(local.absolute()).custom_metadata)
-            checksum = _checksum(arrays)
-        except MemoryError:
-            raise
-        except Exception as error:  # each damaged file fails in its own way
-            reason = str(error).partition("\n")[0][:200]
-            raise UserError(f"The checkpoint {path} cannot be read: {reason}.") from error
-    if facts.pop("checksum", None) != checksum:
-        raise UserError(f"The checkpoint {path} cannot be read: it is not as it was written.")
-    return Saved(arrays, facts)
-
-
-def _checksum(arrays: dict[str, np.ndarray]) -> str:
-    digest = xxhash.xxh3_128()
-    for name in sorted(arrays):
-        digest.update(np.ascontiguousarray(arrays[name]).data)
-    return digest.hexdigest()
+    with local_copy(path) as local:
+        receipt = read_json(local / _RECEIPT)
+        for name, hashed in receipt["files"].items():
+            if not (local / name).is_file() or content_hash(local / name) != hashed:
+                raise UserError(f"The checkpoint {path} is damaged: {name} is not as it was saved.")
+        with _orbax() as checkpointer:
+            return Saved(checkpointer.restore(local.absolute()), receipt["facts"])
 
 
 @contextlib.contextmanager
 def _orbax() -> Iterator[Any]:
     """A checkpointer for this process alone. Orbax's `v1` always waits for every host."""
-    alone = ocp.options.MultiprocessingOptions()
-    if jax.distributed.is_initialized():
-        index = jax.process_index()
-        alone = ocp.options.MultiprocessingOptions(index, {index}, f"host{index}")
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    with _ORBAX_IN_USE, ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-        yield checkpointer
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    with _ORBAX_IN_USE, contextlib.ExitStack() as stack:
+        if jax.process_index():  # whatever its options, Orbax writes NumPy arrays on process 0 only
+            stack.enter_context(mock.patch.object(jax, "process_index", return_value=0))
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        yield stack.enter_context(ocp.Checkpointer(handler, multiprocessing_options=alone))

@@ -1,7 +1,7 @@
 """The devices that one run spans, and moving arrays to and from them."""
 
 import contextlib
-import functools
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from flaxcls.errors import OutOfMemoryError, UserError
 from flaxcls.training import compilation, cpu
 from flaxcls.training.hardware import HARDWARE, default_precision
-from flaxcls.training.hosts import Hosts
+from flaxcls.training.hosts import Hosts, start_jax
 from flaxcls.training.sharding import AXIS, Layout
 
 Tree = TypeVar("Tree")
@@ -23,15 +23,18 @@ class Devices:
     """Every device of every host, unless some of this host's are named."""
 
     def __init__(self, local: Sequence[jax.Device] = (), fully_sharded: bool = False) -> None:
-        _set_up_jax()
+        start_jax()
         # In the hosts' order, so that each host's shards of a batch lie together.
         devices = local or sorted(jax.devices(), key=lambda device: device.process_index)
         own = [n for n, device in enumerate(devices) if device in jax.local_devices()]
         self.count = len(devices)
         self.hosts = Hosts() if local else Hosts.everyone()
         self.own_shards = range(own[0], own[-1] + 1)
-        self.layout = Layout(Mesh(devices, (AXIS,)), fully_sharded and self.count > 1)
         self.platform: str = devices[0].platform
+        self.layout = Layout(Mesh(devices, (AXIS,)), fully_sharded and self.count > 1)
+        if (self.platform, self.count) == ("cpu", 1):
+            # Much faster there, but JAX 0.10 cannot compile it for several devices.
+            self.layout = dataclasses.replace(self.layout, generator="philox4x32")
         self.hardware = HARDWARE.get(self.platform, HARDWARE["cpu"])
         self.default_precision = default_precision(devices[own[0]])
 
@@ -46,7 +49,7 @@ class Devices:
     @classmethod
     def for_study(cls, config: ConfigDict) -> list["Devices"]:
         """This host's devices, in as many groups as can each take a run."""
-        _set_up_jax()
+        start_jax()
         local, fully_sharded = jax.local_devices(), config.train.sharding == "fsdp"
         size = config.train.devices or (len(local) if fully_sharded else 1)
         if size > len(local):
@@ -121,9 +124,3 @@ class Devices:
 
 def _same(array: jax.Array) -> jax.Array:
     return array
-
-
-@functools.cache
-def _set_up_jax() -> None:
-    cpu.run_on_calling_thread()
-    compilation.keep_programs_on_disk()

@@ -6,6 +6,7 @@ the same order.
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -21,6 +22,7 @@ from jax._src.distributed import global_state  # JAX has no public handle on the
 from flaxcls.claims import Claim, claiming
 from flaxcls.config.values import parse_place
 from flaxcls.errors import HostLostError, Interrupted, UserError
+from flaxcls.training import compilation, cpu
 
 Value = TypeVar("Value")
 
@@ -51,6 +53,13 @@ def join(coordinator: str | None = None, process: str | None = None) -> "Hosts":
             "--coordinator=HOST:PORT and --process=I/N."
         ) from error
     return Hosts.everyone()
+
+
+@functools.cache
+def start_jax() -> None:
+    cpu.run_on_calling_thread()
+    compilation.keep_programs_on_disk()
+    jax.devices()
 
 
 @dataclass(frozen=True)
@@ -113,6 +122,8 @@ class Hosts:
 def together() -> Iterator[None]:
     """The hosts leave this block, or decorated function, together. All fail if one does."""
     hosts = Hosts.everyone()
+    if hosts.count > 1:
+        start_jax()  # it waits for every host, even one that will have no use for its devices
     try:
         yield
         hosts.exchange(None)

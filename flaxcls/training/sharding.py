@@ -26,6 +26,7 @@ class Layout:
 
     mesh: Mesh | AbstractMesh
     fully_sharded: bool = False
+    generator: str = "threefry2x32"  # of random bits
 
     @property
     def batch_sharding(self) -> NamedSharding:

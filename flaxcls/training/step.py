@@ -63,7 +63,7 @@ def train_step(
     batch: Batch,
 ) -> tuple[TrainState, StepMetrics]:
     """One optimiser update from all the micro-batches of `batch`."""
-    step_key = jax.random.fold_in(jax.random.key(constants.seed, impl="philox4x32"), state.step)
+    step_key = jax.random.fold_in(jax.random.key(constants.seed, impl=layout.generator), state.step)
 
     def of_shard(weights: Weights, shard: Batch) -> tuple[Float[Array, ""], Weights]:
         def loss_of(trained: Weights, index: Int[Array, ""] | int) -> Float[Array, ""]:

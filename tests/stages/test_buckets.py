@@ -102,7 +102,7 @@ def test_half_an_upload_is_no_checkpoint(train, monkeypatch, capsys):
     put_file = Objects.put_file
 
     def cut_off(self, lpath, rpath):
-        if "latest/20/state" in rpath and any("latest/20/state" in name for name in self.stored):
+        if sum("latest/20/" in name for name in self.stored) == 3:
             raise ConnectionError
         put_file(self, lpath, rpath)
 
@@ -110,7 +110,7 @@ def test_half_an_upload_is_no_checkpoint(train, monkeypatch, capsys):
         patch.setattr(Objects, "put_file", cut_off)
         train({"train.checkpoint_every": 10}, workdir=f"{ROOT}/run")
     assert_same_weights(weights_of(train(workdir=f"{ROOT}/run")), weights_of(train()))
-    assert "cannot be read" not in (notes := capsys.readouterr().err)
+    assert "damaged" not in (notes := capsys.readouterr().err)
     assert "Resuming from step 10" in notes
 
 

@@ -174,7 +174,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     assert "Resuming from step 100" in capsys.readouterr().err
 
     damage(largest_file(hopeless / "checkpoints/latest/100"))
-    with pytest.raises(UserError, match=r"latest/100 cannot be read.*delete"):
+    with pytest.raises(UserError, match=r"latest/100 is damaged.*delete"):
         train(EMA, data, hopeless)
 
 
