@@ -1,10 +1,14 @@
 import functools
 import itertools
 import os
+import signal
+import sys
 import tempfile
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
+sys.modules["gcsfs"] = None  # so that no test can reach a real bucket
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
 # Processes that the tests start share compiled programs, and the user's cache stays out of it.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory()

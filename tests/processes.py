@@ -21,13 +21,13 @@ _FORKS.set_forkserver_preload(
 
 
 class Command:
-    """`flaxcls WORDS` on some virtual devices. `patch` is called in the process first."""
+    """`flaxcls WORDS` on some virtual devices."""
 
-    def __init__(self, *words, settings=None, devices=1, patch=None):
+    def __init__(self, *words, settings=None, devices=1):
         words = [*map(str, words), *(f"--config.{k}={v}" for k, v in (settings or {}).items())]
         self._logs = tempfile.TemporaryDirectory()
         self._process = _FORKS.Process(
-            target=_main, args=(words, devices, patch, self._logs.name), daemon=True
+            target=_main, args=(words, devices, self._logs.name), daemon=True
         )
         self._process.start()
 
@@ -69,16 +69,15 @@ def steps_logged(workdir):
     return path.read_text().count("\n") if path.exists() else 0
 
 
-def _main(words, devices, patch, logs):
+def _main(words, devices, logs):
     import jax
 
     from flaxcls.cli import main
 
+    sys.modules["gcsfs"] = None
     for descriptor, name in enumerate(("out", "err"), 1):
         os.dup2(os.open(Path(logs, name), os.O_WRONLY | os.O_CREAT), descriptor)
     jax.config.update("jax_num_cpu_devices", devices)
-    if patch:
-        patch()
     status = main(words)
     if status != 1:  # JAX does this on exit, which a fork skips
         jax.distributed.shutdown()

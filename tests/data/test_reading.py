@@ -249,7 +249,7 @@ def test_a_broken_file_gets_its_cause_and_line(read, name, content, given, messa
     [
         ("reviews.cvs", "Did you mean reviews.csv"),
         ("owner/name", "write hf:owner/name"),
-        ("gs://bucket/reviews.csv", "is a URL"),
+        ("s3://bucket/reviews.csv", "is a URL"),
         (".", "is a folder"),
         ("x" * 5000, "cannot be read"),
         ("nul\0.csv", "no file or folder"),
