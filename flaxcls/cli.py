@@ -169,6 +169,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
             help=command.__doc__,
             description=command.__doc__,
             epilog=epilog if overrides else None,
+            allow_abbrev=False,  # a flag added later would change what a script means
         )
         subparser.set_defaults(command=command, takes_overrides=bool(overrides))
         return subparser.add_argument

@@ -5,7 +5,9 @@ host waits on another's disk.
 """
 
 import contextlib
+import errno
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +25,7 @@ from flaxcls.paths import children, in_bucket, local_copy
 from flaxcls.progress import log
 
 _RECEIPT = "receipt.json"  # written last: the facts, and a hash of every other file
+_ARRAYS = "arrays"
 _ORBAX_IN_USE = threading.Lock()  # it numbers its operations in a global
 
 
@@ -99,9 +102,13 @@ class Checkpoints:
 
 def _save(path: Path, saved: Saved) -> None:
     with creating_folder(path, _RECEIPT) as partial:
+        partial.mkdir()
+        # Orbax's threads would print pages of tracebacks.
+        if shutil.disk_usage(partial).free < sum(array.nbytes for array in saved.arrays.values()):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         with _orbax() as checkpointer:
-            checkpointer.save(partial.absolute(), saved.arrays)
-            checkpointer.metadata(partial.absolute())  # raises if an array was left out
+            checkpointer.save(partial.absolute() / _ARRAYS, saved.arrays)
+            checkpointer.metadata(partial.absolute() / _ARRAYS)  # raises if an array was left out
         files = (file for file in partial.rglob("*") if file.is_file())
         hashes = {file.relative_to(partial).as_posix(): content_hash(file) for file in files}
         write_json(partial / _RECEIPT, {"facts": saved.facts, "files": hashes})
@@ -114,7 +121,7 @@ def _load(path: Path) -> Saved:
             if not (local / name).is_file() or content_hash(local / name) != hashed:
                 raise UserError(f"The checkpoint {path} is damaged: {name} is not as it was saved.")
         with _orbax() as checkpointer:
-            return Saved(checkpointer.restore(local.absolute()), receipt["facts"])
+            return Saved(checkpointer.restore(local.absolute() / _ARRAYS), receipt["facts"])
 
 
 @contextlib.contextmanager
