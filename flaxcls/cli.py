@@ -32,33 +32,39 @@ def main(argv: Sequence[str] | None = None) -> int:
         if overrides and not arguments.takes_overrides:
             raise UserError(f"This command takes no {_OVERRIDE}KEY settings.")
         arguments.overrides = overrides
-        with _terminating_gently(), _joining_hosts(arguments):
+        with _joining_hosts(arguments), _handling(signal.SIGTERM, _unwind):
             arguments.command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
-        print(f"flaxcls: error: {error}", file=sys.stderr)
-        return 1 if isinstance(error, HostLostError) else 2
+        return _fail(error, f"error: {error}", 1 if isinstance(error, HostLostError) else 2)
     except KeyboardInterrupt as interrupt:
-        print("flaxcls: interrupted. Repeat the command to go on.", file=sys.stderr)
-        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+        status = 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+        return _fail(interrupt, "interrupted. Repeat the command to go on.", status)
     return 0
 
 
+def _fail(error: BaseException, message: str, status: int) -> int:
+    print(f"flaxcls: {message}", file=sys.stderr, flush=True)
+    if getattr(error, "strands_hosts", False):
+        os._exit(status)  # on its way out, JAX would wait for them and then abort
+    return status
+
+
+def _unwind(number: int, frame: Any) -> NoReturn:
+    """Lets SIGTERM end the command as Ctrl-C does."""
+    raise Interrupted(number)
+
+
 @contextlib.contextmanager
-def _terminating_gently() -> Iterator[None]:
-    """Lets SIGTERM unwind the command as Ctrl-C does."""
-
-    def unwind(number: int, frame: Any) -> NoReturn:
-        raise Interrupted(number)
-
-    usual = signal.signal(signal.SIGTERM, unwind)
+def _handling(number: int, handler: Any) -> Iterator[None]:
+    usual = signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(number, usual)
 
 
 @contextlib.contextmanager
@@ -71,7 +77,8 @@ def _joining_hosts(arguments: argparse.Namespace) -> Iterator[None]:
         if coordinator or getattr(arguments, "distributed", False):
             from flaxcls.training import hosts
 
-            leads = hosts.join(coordinator, process).leads
+            with _handling(signal.SIGINT, signal.SIG_DFL):  # no Python runs during the wait
+                leads = hosts.join(coordinator, process).leads
             target = os.dup(1) if leads else os.devnull
             results = stack.enter_context(open(target, "w", encoding="utf-8", newline=""))  # noqa: PTH123
             stack.enter_context(contextlib.redirect_stdout(results))

@@ -8,6 +8,7 @@ from typing import Any
 
 from flaxcls.errors import StopRequested
 
+REQUEST = -1  # stands for a signal's number, when another thread or host has failed
 _received: list[int] = []  # shared by all threads
 
 
@@ -23,7 +24,7 @@ def check() -> None:
 
 def request() -> None:
     """Makes the other threads save and stop, as a signal would."""
-    _received.append(-1)
+    _received.append(REQUEST)
 
 
 @contextlib.contextmanager
@@ -33,6 +34,7 @@ def deferred() -> Iterator[None]:
     A second Ctrl-C does not wait.
     """
     usual: dict[int, Any] = {}
+    _received.clear()  # and not at the end, since threads may outlast a second Ctrl-C
 
     def hold(number: int, frame: Any) -> None:
         if number == signal.SIGINT and number in _received:
@@ -53,6 +55,5 @@ def deferred() -> Iterator[None]:
         for each, handler in usual.items():
             signal.signal(each, handler)
         held = [each for each in _received if each in usual]
-        _received.clear()
         if held and not failed:
             signal.raise_signal(held[0])

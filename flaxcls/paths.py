@@ -87,6 +87,8 @@ def local_copy(path: Path) -> Iterator[Path]:
 def _bucket_path(name: str) -> Any:
     from upath import UPath
 
+    if set(name) & set("*?["):  # fsspec would read and delete whatever else matches
+        raise UserError(f"{name} holds *, ? or [, and a bucket's path may not.")
     try:
         # Other machines write there too, so no listing may be remembered.
         path = UPath(name.rstrip("/"), use_listings_cache=False)

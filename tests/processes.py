@@ -79,6 +79,5 @@ def _main(words, devices, logs):
         os.dup2(os.open(Path(logs, name), os.O_WRONLY | os.O_CREAT), descriptor)
     jax.config.update("jax_num_cpu_devices", devices)
     status = main(words)
-    if status != 1:  # JAX does this on exit, which a fork skips
-        jax.distributed.shutdown()
+    jax.distributed.shutdown()  # JAX does this on exit, which a fork skips
     sys.exit(status)

@@ -19,7 +19,7 @@ from flaxcls.data.texts import text_hashes
 from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
 from flaxcls.errors import UserError
 from flaxcls.exporting.pytorch import write_export
-from flaxcls.files import read_array, read_json
+from flaxcls.files import content_hash, read_array, read_json
 from flaxcls.models.classifier import Network
 from flaxcls.models.execution import Execution
 from flaxcls.models.families import read_architecture
@@ -119,6 +119,8 @@ class Classifier:
 
     @functools.cached_property
     def _weights(self) -> Weights:
+        receipt = content_hash(self.folder.checkpoints.final_receipt)
+        self._devices.hosts.require_same(receipt, "their run")
         return self._devices.place(self.folder.checkpoints.load_final().arrays)
 
     @functools.cached_property

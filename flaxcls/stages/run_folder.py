@@ -69,7 +69,7 @@ class RunFolder:
         changes = [
             f"the {key} differs" if key in ("data", "model") else f"{key} was {old}, not {now[key]}"
             for key, old in before.items()
-            if old != now[key]
+            if old != now.get(key, old)
         ]
         if changes:
             raise UserError(

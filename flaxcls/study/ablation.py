@@ -79,11 +79,11 @@ def ablate(
         hosts.on_leader(folder.begin)
         folder.store.refresh()  # a command that has just ended may have added to it
         log.info(f"{len(design.arms)} arms x {design.seeds} seeds on {Devices()}.")
-        runner.run(share.among(hosts))
+        with hosts.apart():
+            runner.run(share.among(hosts))
         runner.hear_from(hosts)
         if shard:
-            fits = [members for _, members in runner.fits()]
-            return {"fits": len(fits), "done": sum(not runner.pending(each) for each in fits)}
+            return runner.progress()
         hosts.on_leader(conclude)
         return hosts.on_leader(lambda: read_json(folder.results))
 

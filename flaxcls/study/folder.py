@@ -31,10 +31,13 @@ class StudyFolder:
 
     def check_is_ours(self) -> None:
         require_storable(self.path)
-        marker = read_json(self._marker) if self._marker.exists() else None
-        if not isinstance(marker, dict) or _VERSION_FIELD not in marker:
-            require_unused(self.path, "study")
-        elif marker[_VERSION_FIELD] > FORMAT_VERSION:
+        try:
+            return require_unused(self.path, "study")
+        except UserError:  # looked for second, since a shard may be writing it right now
+            marker = read_json(self._marker) if self._marker.exists() else None
+            if not isinstance(marker, dict) or _VERSION_FIELD not in marker:
+                raise
+        if marker[_VERSION_FIELD] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer flaxcls. Upgrade to open it.")
 
     def check_spares(self, inputs: Iterable[Any]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import jax
 
 from flaxcls import interruption
-from flaxcls.errors import DivergedError, OutOfMemoryError
+from flaxcls.errors import DivergedError, OutOfMemoryError, UserError
 from flaxcls.evaluation.outcomes import Arm, Outcome
 from flaxcls.progress import log
 from flaxcls.stages.fitting import Model
@@ -71,6 +71,13 @@ class Runner:
         for crashes in hosts.exchange([self._crashes.get(arm) for arm in arms]):
             self._crashes |= {arm: crash for arm, crash in zip(arms, crashes, strict=True) if crash}
         self._store.refresh()
+
+    def progress(self) -> dict[str, int]:
+        """For a shard, which has no report to show failures in."""
+        for arm, crash in self._crashes.items():
+            raise UserError(f"The arm {arm.name!r} is unfinished. {crash}")
+        fits = [members for _, members in self.fits()]
+        return {"fits": len(fits), "done": sum(not self.pending(members) for members in fits)}
 
     def outcome(self, plan: Plan) -> Outcome:
         arms = []

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from threading import Thread
 from typing import NamedTuple, TypeVar
 
 from flaxcls import interruption
@@ -43,14 +43,24 @@ def side_by_side(
                 return
             work(item, devices)
 
+    errors: list[BaseException] = []
+
+    def drain_or_stop_all(devices: Devices) -> None:
+        try:
+            drain(devices)
+        except BaseException as error:
+            errors.append(error)
+            interruption.request()
+
     with interruption.deferred():
         if min(len(groups), len(items)) <= 1:
             drain(groups[0])  # only the main thread's heap keeps a CPU's workspace
             return
-        with ThreadPoolExecutor(len(groups)) as pool:
-            workers = [pool.submit(drain, devices) for devices in groups]
-            if wait(workers, return_when=FIRST_EXCEPTION).not_done:
-                interruption.request()
-        errors = [error for worker in workers if (error := worker.exception())]
+        # Daemons, so that a second Ctrl-C need not wait for them.
+        workers = [Thread(target=drain_or_stop_all, args=[each], daemon=True) for each in groups]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
         if errors:
             raise min(errors, key=lambda error: isinstance(error, StopRequested))

@@ -24,8 +24,8 @@ from flaxcls.models.weights import Weights
 from flaxcls.paths import children, in_bucket, local_copy
 from flaxcls.progress import log
 
-_RECEIPT = "receipt.json"  # written last: the facts, and a hash of every other file
-_ARRAYS = "arrays"
+_RECEIPT = "receipt.json"  # written last: a hash of every other file
+_ARRAYS, _FACTS = "arrays", "facts.json"
 _ORBAX_IN_USE = threading.Lock()  # it numbers its operations in a global
 
 
@@ -109,19 +109,21 @@ def _save(path: Path, saved: Saved) -> None:
         with _orbax() as checkpointer:
             checkpointer.save(partial.absolute() / _ARRAYS, saved.arrays)
             checkpointer.metadata(partial.absolute() / _ARRAYS)  # raises if an array was left out
+        write_json(partial / _FACTS, saved.facts)
         files = (file for file in partial.rglob("*") if file.is_file())
         hashes = {file.relative_to(partial).as_posix(): content_hash(file) for file in files}
-        write_json(partial / _RECEIPT, {"facts": saved.facts, "files": hashes})
+        write_json(partial / _RECEIPT, hashes)
 
 
 def _load(path: Path) -> Saved:
     with local_copy(path) as local:
-        receipt = read_json(local / _RECEIPT)
-        for name, hashed in receipt["files"].items():
+        for name, hashed in read_json(local / _RECEIPT).items():
             if not (local / name).is_file() or content_hash(local / name) != hashed:
                 raise UserError(f"The checkpoint {path} is damaged: {name} is not as it was saved.")
         with _orbax() as checkpointer:
-            return Saved(checkpointer.restore(local.absolute() / _ARRAYS), receipt["facts"])
+            return Saved(
+                checkpointer.restore(local.absolute() / _ARRAYS), read_json(local / _FACTS)
+            )
 
 
 @contextlib.contextmanager

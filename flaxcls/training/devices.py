@@ -109,14 +109,14 @@ class Devices:
         return cpu.keeping_freed_memory() if self.platform == "cpu" else contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def explaining_exhaustion(self, remedies: Sequence[str]) -> Iterator[None]:
+    def explaining_exhaustion(self, remedies: Sequence[str] = ()) -> Iterator[None]:
         try:
             yield
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if "RESOURCE_EXHAUSTED" not in str(error) or isinstance(error, UserError):
                 raise
             reason = str(error).partition("RESOURCE_EXHAUSTED")[2].strip(": ").partition("\n")[0]
-            advice = ", ".join([*remedies, "or a smaller model" if remedies else "a smaller model"])
+            advice = ", ".join([*remedies, "a smaller model, or a device with more memory free"])
             raise OutOfMemoryError(
                 f"Memory ran out on {self} ({reason[:200].rstrip('.')}). Try {advice}."
             ) from error

@@ -9,8 +9,11 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 import re
 import signal
+import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +22,11 @@ from typing import Any, TypeVar
 import jax
 from jax._src.distributed import global_state  # JAX has no public handle on the store
 
+from flaxcls import interruption
 from flaxcls.claims import Claim, claiming
 from flaxcls.config.values import parse_place
 from flaxcls.errors import HostLostError, Interrupted, UserError
+from flaxcls.progress import log
 from flaxcls.training import compilation, cpu
 
 Value = TypeVar("Value")
@@ -37,13 +42,16 @@ def join(coordinator: str | None = None, process: str | None = None) -> "Hosts":
     if coordinator and not re.fullmatch(r"\S+:\d{1,5}", coordinator):
         raise UserError(f"--coordinator must be HOST:PORT, not {coordinator!r}.")
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    # JAX would listen on every interface, which hosts on one machine have no need of.
+    on_loopback = coordinator and coordinator.startswith(("127.", "localhost:", "[::1]:"))
+    log.info("Waiting for the other hosts.")
     try:
         jax.distributed.initialize(
             coordinator,
             count,
             index,
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=coordinator if on_loopback else None,
             heartbeat_timeout_seconds=_PATIENCE_SECONDS,
             shutdown_timeout_seconds=_PATIENCE_SECONDS,
         )
@@ -58,8 +66,10 @@ def join(coordinator: str | None = None, process: str | None = None) -> "Hosts":
 @functools.cache
 def start_jax() -> None:
     cpu.run_on_calling_thread()
-    compilation.keep_programs_on_disk()
-    jax.devices()
+    platform = jax.default_backend()
+    # GPU hosts tune a program together, and would wait for one that found it in its own cache.
+    if platform != "gpu" or Hosts.everyone().count == 1:
+        compilation.keep_programs_on_disk()
 
 
 @dataclass(frozen=True)
@@ -81,13 +91,9 @@ class Hosts:
         """Every host's value, by way of JSON. Raises if one has failed instead."""
         if self.count == 1:
             return [value]
-        number = self.post({"value": value})
-        notes = [_read(f"flaxcls/{number}/{index}") for index in range(self.count)]
-        if number:  # every host has posted again, so it has read the round before
-            _store().key_value_delete(f"flaxcls/{number - 1}/{self.index}")
-        for index, note in enumerate(notes):
-            if "value" not in note:
-                raise _relayed(index, note)
+        notes = self.gather({"value": value})
+        if failure := _failure_among(notes):
+            raise failure
         return [note["value"] for note in notes]
 
     def on_leader(self, action: Callable[[], Value]) -> Value:
@@ -112,15 +118,50 @@ class Hosts:
                 )
             yield claim
 
-    def post(self, note: dict[str, Any]) -> int:
-        number = next(_rounds)
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """For a long stretch of separate work. If one host fails, the others save and stop."""
+        if self.count == 1:
+            yield
+            return
+        alarm, over = f"flaxcls/alarm/{next(_rounds)}", threading.Event()
+
+        def listen() -> None:
+            while not over.wait(_POLL_MILLISECONDS / 1000):
+                if _store().key_value_dir_get(alarm):
+                    interruption.request()
+
+        listener = threading.Thread(target=listen, daemon=True)
+        listener.start()
+        try:
+            yield
+        except BaseException as error:
+            _store().key_value_set(f"{alarm}/{self.index}", "")
+            if getattr(error, "signal_number", None) != interruption.REQUEST:
+                self.gather(_describe(error))
+                _known_to_all(error)
+                raise
+        finally:
+            over.set()
+            listener.join()
+        self.exchange(None)
+
+    def gather(self, note: dict[str, Any], seconds: float = math.inf) -> list[dict[str, Any]]:
+        """Every host's note. Raises `TimeoutError` if one does not come."""
+        number, deadline = next(_rounds), time.monotonic() + seconds
         _store().key_value_set(f"flaxcls/{number}/{self.index}", json.dumps(note))
-        return number
+        notes = [_read(f"flaxcls/{number}/{index}", deadline) for index in range(self.count)]
+        # Every host has written again, so it has read the round before.
+        _store().key_value_delete(f"flaxcls/{number - 1}/{self.index}")
+        return notes
 
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """The hosts leave this block, or decorated function, together. All fail if one does."""
+    """The hosts leave this block, or decorated function, together. All fail if one does.
+
+    An error with `strands_hosts` set has not reached them all, since some wait on a device.
+    """
     hosts = Hosts.everyone()
     if hosts.count > 1:
         start_jax()  # it waits for every host, even one that will have no use for its devices
@@ -130,9 +171,14 @@ def together() -> Iterator[None]:
     except BaseException as error:
         if hosts.count == 1 or "known_to_all_hosts" in vars(error):
             raise
-        hosts.post(_describe(error))
-        if isinstance(error, jax.errors.JaxRuntimeError | ValueError) and _is_cut_off(error):
-            raise _known_to_all(HostLostError("Another host has gone.")) from error
+        if _is_cut_off(error):
+            lost = HostLostError(f"Another host has gone: {str(error).splitlines()[0][:200]}")
+            vars(lost)["strands_hosts"] = True
+            raise _known_to_all(lost) from error
+        try:
+            hosts.gather(_describe(error), _PATIENCE_SECONDS)
+        except TimeoutError:
+            vars(error)["strands_hosts"] = True
         _known_to_all(error)
         raise
 
@@ -141,13 +187,14 @@ def _store() -> Any:
     return global_state.client
 
 
-def _read(key: str) -> dict[str, Any]:
-    while True:
+def _read(key: str, deadline: float) -> dict[str, Any]:
+    while time.monotonic() < deadline:
         try:
             return json.loads(_store().blocking_key_value_get(key, _POLL_MILLISECONDS))
         except jax.errors.JaxRuntimeError as error:
             if "DEADLINE_EXCEEDED" not in str(error):
                 raise
+    raise TimeoutError
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
@@ -156,11 +203,14 @@ def _describe(error: BaseException) -> dict[str, Any]:
     return {"mistake" if isinstance(error, UserError) else "fault": str(error) or repr(error)}
 
 
-def _relayed(index: int, note: dict[str, Any]) -> BaseException:
-    if "signal" in note:
-        return _known_to_all(Interrupted(note["signal"]))
-    kind = UserError if "mistake" in note else HostLostError
-    return _known_to_all(kind(f"On host {index}: {note.get('mistake') or note['fault']}"))
+def _failure_among(notes: list[dict[str, Any]]) -> BaseException | None:
+    for index, note in enumerate(notes):
+        if "signal" in note:
+            return _known_to_all(Interrupted(note["signal"]))
+        if "value" not in note:
+            kind = UserError if "mistake" in note else HostLostError
+            return _known_to_all(kind(f"On host {index}: {note.get('mistake') or note['fault']}"))
+    return None
 
 
 def _known_to_all(error: BaseException) -> BaseException:
@@ -168,5 +218,6 @@ def _known_to_all(error: BaseException) -> BaseException:
     return error
 
 
-def _is_cut_off(error: Exception) -> bool:
-    return any(sign in str(error) for sign in ("Gloo", "NCCL", "UNAVAILABLE"))
+def _is_cut_off(error: BaseException) -> bool:
+    from_a_device = isinstance(error, jax.errors.JaxRuntimeError) or type(error) is ValueError
+    return from_a_device and any(sign in str(error) for sign in ("Gloo", "NCCL", "UNAVAILABLE"))

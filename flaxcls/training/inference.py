@@ -38,7 +38,7 @@ def compute_logits(
     """One row for each example, in the order given, on every host."""
     if devices.hosts.count > 1:
         devices.hosts.require_same(tokens.fingerprint, "the texts to predict")
-    weights, hardware = devices.place(weights), devices.hardware
+    hardware = devices.hardware
     step = devices.jit(predict_step, static_argnums=(0, 1))
     logits = np.empty((len(tokens), network.classes), np.float32)
     in_flight: collections.deque[tuple[Placement, jax.Array]] = collections.deque()
@@ -49,13 +49,16 @@ def compute_logits(
             examples = examples_by_slot(placement)[0]
             logits[examples[examples >= 0]] = devices.fetch(outputs)[examples >= 0]
 
-    for placement in plan_prediction(
+    batches = plan_prediction(
         tokens.lengths, devices.count, hardware.prediction_tokens, hardware.width_multiple
-    ):
-        if interruptible and devices.hosts.count == 1:  # hosts stop only where they confer
-            interruption.check()
-        inputs, _ = pack(tokens, placement.within(devices.own_shards))
-        in_flight.append((placement, step(network, devices.layout, weights, devices.split(inputs))))
-        collect(all_but=_BATCHES_IN_FLIGHT)
-    collect(all_but=0)
+    )
+    with devices.explaining_exhaustion():
+        weights = devices.place(weights)
+        for placement in batches:
+            if interruptible and devices.hosts.count == 1:  # hosts stop only where they confer
+                interruption.check()
+            inputs = devices.split(pack(tokens, placement.within(devices.own_shards))[0])
+            in_flight.append((placement, step(network, devices.layout, weights, inputs)))
+            collect(all_but=_BATCHES_IN_FLIGHT)
+        collect(all_but=0)
     return logits

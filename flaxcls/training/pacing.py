@@ -43,7 +43,7 @@ class Pacer:
     def save_due(self, step: int, at_evaluation: bool) -> bool:
         if self._every:
             return step % self._every == 0
-        return self._save_is_cheap and (at_evaluation or self._much_is_at_risk)
+        return self._much_is_at_risk or (at_evaluation and self._save_is_cheap)
 
     def saved(self, started: float) -> None:
         self._saved_at = time.monotonic()

@@ -143,6 +143,7 @@ def test_what_is_not_ours_in_a_bucket_is_left_alone(train, run, bucket):
         (lambda: flaxcls.predict(run.path, data, data), "is the input"),
         (lambda: flaxcls.predict(run.path, data, f"{ROOT}/mine.csv"), "not hold predictions"),
         (lambda: train(data=f"{ROOT}/data/trian.csv"), "Did you mean objects://bucket/data/train"),
+        (lambda: train(workdir=f"{ROOT}/d*"), "may not"),
         (lambda: train(workdir="s3://bucket/run"), "neither a local path nor"),
         (lambda: train(workdir="objects:/bucket/run"), "as a string"),
     ]:

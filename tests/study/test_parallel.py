@@ -7,6 +7,7 @@ from miniatures import assert_same_weights, weights_of
 from processes import Command
 
 import flaxcls
+from flaxcls.errors import OutOfMemoryError
 from flaxcls.files import read_json
 from flaxcls.stages import store
 
@@ -79,3 +80,12 @@ def test_a_fully_sharded_study_gives_each_run_every_device(recipe, toy_file, tmp
     words = ("ablate", toy_file, "--workdir", tmp_path, VARY, "--seeds=1")
     Command(*words, settings=recipe | {"train.sharding": "fsdp"}, devices=2).expect()
     assert flaxcls.load(tmp_path).metrics["speed"]["devices"] == "2 CPU devices, fully sharded"
+
+
+def test_a_shard_whose_fit_fails_says_so(ablate, tmp_path, monkeypatch):
+    def short_of_memory(*_):
+        raise OutOfMemoryError("Memory ran out.")
+
+    monkeypatch.setattr(store, "fit_together", short_of_memory)
+    with pytest.raises(flaxcls.UserError, match=r"is unfinished.*Memory ran out"):
+        ablate(tmp_path, shard="0/2")

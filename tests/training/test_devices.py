@@ -11,7 +11,7 @@ from miniatures import NO_DROPOUT, assert_same_weights, logged, toy_frame, weigh
 from processes import Command, steps_logged
 
 import flaxcls
-from flaxcls.files import content_hash
+from flaxcls.files import content_hash, read_json
 
 SETTINGS = NO_DROPOUT | {"train.ema": 0.9, "train.patience": 3, "model.freeze": "embeddings"}
 FSDP = {"train.sharding": "fsdp"}
@@ -125,11 +125,28 @@ def test_hosts_that_disagree_all_say_why(recipe, data, toy_file, tmp_path, diffe
         assert message in host.expect(2).err
 
 
-def test_two_hosts_share_a_study(recipe, toy_file, tmp_path):
-    words = ("ablate", toy_file, "--workdir", tmp_path / "shared", "--vary=optim.warmup=0,0.5")
-    leader, _ = (host.expect() for host in on_two_hosts(*words, "--seeds=2", settings=recipe))
-    assert "[2/2]" in leader.err and "Report:" in leader.out
+def test_hosts_with_different_runs_do_not_mix_them(run, alone, toy_file):
+    words, second = (("evaluate", each.path, toy_file) for each in (run, alone))
+    for host in on_two_hosts(*words, second=second):
+        assert "differ in their run" in host.expect(2).err
+
+
+def test_two_hosts_share_a_study_and_stop_together(recipe, toy_file, tmp_path):
+    shared, settings = tmp_path / "shared", recipe | {"train.epochs": 20}
+    words = ("ablate", toy_file, "--workdir", shared, "--vary=optim.warmup=0,0.5", "--seeds=1")
+    leader, other = on_two_hosts(*words, settings=settings, devices=1)
+    leader.wait_until(lambda: len(list(shared.glob("store/unfinished/*/steps.jsonl"))) == 2)
+    other.send(signal.SIGTERM)
+    other.expect(143), leader.expect(143)
+
+    leader, _ = (host.expect() for host in on_two_hosts(*words, settings=settings, devices=1))
+    assert "Report:" in leader.out
     vary = {"optim.warmup": [0, 0.5]}
-    flaxcls.ablate(toy_file, workdir=tmp_path / "alone", vary=vary, seeds=2, config=recipe)
-    ours, theirs = (flaxcls.load(tmp_path / name) for name in ("shared", "alone"))
-    assert_same_weights(weights_of(ours), weights_of(theirs))
+    alone = flaxcls.ablate(
+        toy_file, workdir=tmp_path / "alone", vary=vary, seeds=1, config=settings
+    )
+    scores = [arm["scores"] for arm in read_json(shared / "results.json")["arms"]]
+    assert scores == [arm["scores"] for arm in alone["arms"]]
+    assert_same_weights(
+        *(weights_of(flaxcls.load(tmp_path / name)) for name in ("shared", "alone"))
+    )

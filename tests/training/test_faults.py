@@ -118,7 +118,7 @@ def test_a_second_ctrl_c_does_not_wait():
         for press in (1, 2):
             CTRL_C()
             reached.append(press)
-    assert (reached, interruption.pending()) == ([1], 0)
+    assert reached == [1]
 
 
 @pytest.mark.parametrize(
