@@ -32,7 +32,8 @@ class StudyFolder:
     def check_is_ours(self) -> None:
         require_storable(self.path)
         try:
-            return require_unused(self.path, "study")
+            require_unused(self.path, "study")
+            return
         except UserError:  # looked for second, since a shard may be writing it right now
             marker = read_json(self._marker) if self._marker.exists() else None
             if not isinstance(marker, dict) or _VERSION_FIELD not in marker:
