@@ -40,7 +40,12 @@ FREEZE = Rule(
 )
 
 POSITIVE_METRICS = ("positive_f1", "positive_precision", "positive_recall")
-METRICS = ("macro_f1", "accuracy", "weighted_f1", "mcc", "auc", "loss", *POSITIVE_METRICS)
+REGRESSION_METRICS = ("pearson", "spearman", "r2", "mae")
+METRICS = (
+    *("macro_f1", "micro_f1", "accuracy", "weighted_f1", "mcc", "auc", "loss", "score"),
+    *POSITIVE_METRICS,
+    *REGRESSION_METRICS,
+)
 
 # fmt: off
 _OPTIONS = (
@@ -53,6 +58,10 @@ _OPTIONS = (
     Option("data.text_pair", str, None,
            "The column of a pair's second text; `none` for single texts. Unset: found."),
     Option("data.label", str, None, "The label column. Unset: found."),
+    Option("data.aspects", str, None,
+           "Several label columns, joined by `,`, or `all` for every column that holds classes."),
+    Option("data.kind", str, None, "What the labels are. Unset: found.",
+           choices=("single_label", "multi_label", "regression")),
     Option("data.group", str, None, "A column whose equal values stay in one split."),
     Option("data.encoding", str, None, "The text encoding, such as gb18030. Unset: detected."),
     Option("data.separator", str, None,

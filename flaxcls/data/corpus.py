@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, field
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -16,6 +16,7 @@ from flaxcls.data.columns import Columns, find_columns
 from flaxcls.data.examples import Examples, check_named_labels, read_examples
 from flaxcls.data.headers import transpose
 from flaxcls.data.labels import Relabelling, check_classes, count_labels, fold_label, name_classes
+from flaxcls.data.outputs import Output, Targets
 from flaxcls.data.rows import SAMPLE_ROWS, Table, listing
 from flaxcls.data.sources import SPLITS, Source, SplitSet, choose_split, is_split_set
 from flaxcls.data.splits import carve, find_clusters, take_share
@@ -30,7 +31,7 @@ class Split:
 
     texts: list[str]
     pairs: list[str] | None
-    targets: Int32[np.ndarray, " rows"]
+    targets: tuple[Targets, ...]  # for each output
     lines: Int[np.ndarray, " rows"]
     seen_in_train: Bool[np.ndarray, " rows"]
     clusters: Int[np.ndarray, " rows"]  # equal for copies of a text and for rows of one group
@@ -48,14 +49,13 @@ class Split:
 
 @dataclass(frozen=True)
 class Corpus:
-    """`targets` index `labels`. A row with several labels has the first as its target."""
+    """Several tasks' splits are their `tasks`' rows end to end, in that order."""
 
     splits: dict[str, Split]
-    labels: tuple[str, ...]
-    columns: Columns
+    outputs: tuple[Output, ...]
+    columns: Columns  # of several tasks, the first one's
     summary: dict[str, Any]
-    multi_label_rows: int
-    has_positive: bool  # the second of two labels
+    tasks: dict[str, "Corpus"] = field(default_factory=dict)
 
     @property
     def held_out(self) -> dict[str, Split]:
@@ -63,10 +63,11 @@ class Corpus:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = xxhash.xxh3_128(repr(self.labels).encode())
+        digest = xxhash.xxh3_128(repr(self.outputs).encode())
         for name, split in self.splits.items():
             digest.update(f"{name} {split.text_fingerprint}".encode())
-            digest.update(split.targets.astype("<i4").tobytes())
+            for targets in split.targets:
+                digest.update(targets.tobytes())
         return digest.hexdigest()
 
 
@@ -128,7 +129,8 @@ def read_corpus(
         "characters": measure_lengths(sources.values()),
         "notes": notes + overlap_notes(sources) + label_notes(sources, labels),
     }
-    return Corpus(splits, labels, columns, summary, multi_label_rows, bool(options.positive))
+    output = Output(columns.label or "", "single_label", labels, bool(options.positive))
+    return Corpus(splits, (output,), columns, summary)
 
 
 def read_evaluation_split(
@@ -283,4 +285,6 @@ def _select(
 
     pairs, groups = (column and cells(column) for column in (examples.pairs, examples.groups))
     clusters = find_clusters(examples.identities[rows], groups)
-    return Split(cells(examples.texts), pairs, targets[rows], examples.lines[rows], seen, clusters)
+    return Split(
+        cells(examples.texts), pairs, (targets[rows],), examples.lines[rows], seen, clusters
+    )
