@@ -150,7 +150,6 @@ def _run_trainer(
         warmup_steps=WARMUP,
         num_train_epochs=1000 if work.steps else work.epochs,  # the stopwatch ends a timed run
         bf16=work.precision == "bfloat16",
-        tf32=torch.cuda.is_bf16_supported(False) if on_gpu else None,  # as JAX does by default
         use_cpu=not on_gpu,
         seed=work.seed,
         eval_strategy="epoch" if "dev" in splits else "no",

@@ -106,7 +106,7 @@ def score_classes(
     targets: Targets, runs: Sequence[Logits], labels: Sequence[str]
 ) -> dict[str, dict[str, float]]:
     """Each class's precision, recall and F1, as a mean over `runs`, and its rows."""
-    options = {"labels": np.arange(len(labels)), "zero_division": 0}
+    options = {"labels": np.arange(len(labels)), "zero_division": 0, "average": None}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         by_run = [
             metrics.precision_recall_fscore_support(targets, logits.argmax(axis=1), **options)

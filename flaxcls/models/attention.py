@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
+from flax import linen as nn
 from jaxtyping import Array, Float
 
 from flaxcls.models.dense import Dense
@@ -23,15 +23,11 @@ class Context(NamedTuple):
     segments: Segments
 
 
-class Attention(nnx.Module):
-    def __init__(self, width: int, heads: int, execution: Execution, rngs: nnx.Rngs) -> None:
-        self.heads = heads
-        self.execution = execution
-        self.query = Dense(width, width, dtype=execution.precision, rngs=rngs)
-        self.key = Dense(width, width, dtype=execution.precision, rngs=rngs)
-        self.value = Dense(width, width, dtype=execution.precision, rngs=rngs)
-        self.output = Dense(width, width, dtype=execution.precision, rngs=rngs)
+class Attention(nn.Module):
+    heads: int
+    execution: Execution
 
+    @nn.compact
     def __call__(
         self,
         states: Float[Array, "rows*tokens hidden"],
@@ -41,17 +37,20 @@ class Attention(nnx.Module):
     ) -> Float[Array, "rows*tokens hidden"]:
         head_width = states.shape[-1] // self.heads
 
+        def dense(name: str) -> Dense:
+            return Dense(states.shape[-1], self.execution.precision, name=name)
+
         def by_head(flat: Array) -> Heads:
             return flat.reshape(len(segments), -1, self.heads, head_width).swapaxes(1, 2)
 
         seen = context or Context(states, segments)
-        queries = by_head(self.query(states) * head_width**-0.5)
-        keys, values = by_head(self.key(seen.states)), by_head(self.value(seen.states))
+        queries = by_head(dense("query")(states) * head_width**-0.5)
+        keys, values = by_head(dense("key")(seen.states)), by_head(dense("value")(seen.states))
         if self.execution.kernel and context is None and dropout.rates.attention is None:
             mixed = self.execution.kernel(queries, keys, values, segments)
         else:
             mixed = attend(queries, keys, values, segments, seen.segments, dropout)
-        return self.output(mixed.swapaxes(1, 2).reshape(states.shape))
+        return dense("output")(mixed.swapaxes(1, 2).reshape(states.shape))
 
 
 def attend(

@@ -1,10 +1,14 @@
 """The encoder under its family's stock head, as a pure function of a flat dict of weights."""
 
 import functools
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from flax import nnx, traverse_util
+import jax
+import numpy as np
+from flax import linen as nn
+from flax import traverse_util
 from jaxtyping import Array, Float
 
 from flaxcls.data.batches import Packed
@@ -18,26 +22,27 @@ from flaxcls.models.weights import Weights
 WeightShapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
-class Head(nnx.Module):
-    def __init__(self, spec: Architecture, classes: int, rngs: nnx.Rngs) -> None:
-        self.activation = spec.family.head_activation
-        self.drops_input = spec.family.drops_head_input
-        self.dense = Dense(spec.width, spec.width, dtype="float32", rngs=rngs)
-        self.output = Dense(spec.width, classes, dtype="float32", rngs=rngs)
+class Head(nn.Module):
+    spec: Architecture
+    classes: int
 
+    @nn.compact
     def __call__(
         self, pooled: Float[Array, "slots hidden"], dropout: Dropout
     ) -> Float[Array, "slots classes"]:
-        if self.drops_input:
+        family = self.spec.family
+        if family.drops_head_input:
             pooled = dropout(pooled, dropout.rates.head)
-        features = ACTIVATIONS[self.activation](self.dense(pooled))
-        return self.output(dropout(features, dropout.rates.head))
+        features = ACTIVATIONS[family.head_activation](Dense(self.spec.width, name="dense")(pooled))
+        return Dense(self.classes, name="output")(dropout(features, dropout.rates.head))
 
 
-class SequenceClassifier(nnx.Module):
-    def __init__(self, network: "Network", rngs: nnx.Rngs) -> None:
-        self.encoder = Encoder(network.spec, network.execution, rngs)
-        self.head = Head(network.spec, network.classes, rngs)
+class SequenceClassifier(nn.Module):
+    network: "Network"
+
+    def setup(self) -> None:
+        self.encoder = Encoder(self.network.spec, self.network.execution)
+        self.head = Head(self.network.spec, self.network.classes)
 
     def __call__(self, inputs: Packed, dropout: Dropout) -> Float[Array, "slots classes"]:
         return self.head(self.encoder.first_tokens(inputs, dropout), dropout)
@@ -52,16 +57,12 @@ class Network:
     execution: Execution = field(default_factory=Execution)
 
     def weight_shapes(self) -> WeightShapes:
-        _, state = _abstract(self)
-        return {".".join(map(str, path)): weight.shape for path, weight in nnx.to_flat_state(state)}
+        return _weight_shapes(replace(self, execution=Execution()))
 
     def bind(self, weights: Weights) -> SequenceClassifier:
-        graph, _ = _abstract(self)
-        by_path = {
-            tuple(int(part) if part.isdecimal() else part for part in name.split(".")): weight
-            for name, weight in weights.items()
-        }
-        return nnx.merge(graph, traverse_util.unflatten_dict(by_path))
+        # Linen calls the first of a list `layers_0`, and we `layers.0`.
+        named = {re.sub(r"\.(?=\d)", "_", name): weight for name, weight in weights.items()}
+        return SequenceClassifier(self).bind({"params": traverse_util.unflatten_dict(named, ".")})
 
     def logits(
         self, weights: Weights, inputs: Packed, dropout: Dropout
@@ -71,5 +72,11 @@ class Network:
 
 
 @functools.cache
-def _abstract(network: Network) -> tuple[nnx.GraphDef, nnx.State]:
-    return nnx.split(nnx.eval_shape(lambda: SequenceClassifier(network, nnx.Rngs(0))))
+def _weight_shapes(network: Network) -> WeightShapes:
+    tokens = np.zeros((1, 8), np.int32)
+    inputs = Packed(tokens, tokens, tokens, tokens, tokens[0])
+    variables = jax.eval_shape(
+        lambda: SequenceClassifier(network).init(jax.random.key(0), inputs, Dropout())
+    )
+    flat = traverse_util.flatten_dict(variables["params"], sep=".")
+    return {re.sub(r"_(?=\d)", ".", name): array.shape for name, array in flat.items()}

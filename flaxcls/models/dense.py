@@ -1,20 +1,29 @@
 """A linear layer whose gradients are laid out as the matrix kernels want them."""
 
 import jax
-from flax import nnx
+from flax import linen as nn
 from jaxtyping import Array, Float
 
 from flaxcls.models.execution import product
 
 
-class Dense(nnx.Linear):
-    """`nnx.Linear`, less the transposed copy of the output's gradient that autodiff makes."""
+def weight(module: nn.Module, name: str, *shape: int) -> Array:
+    """`module.param` without its check of the shape, which is slow, and forbids a cut table."""
+    if module.is_initializing() and not module.has_variable("params", name):
+        return module.param(name, nn.initializers.zeros, shape)
+    return module.get_variable("params", name)
 
-    def __call__(  # type: ignore[override]
-        self, inputs: Float[Array, "tokens inputs"]
-    ) -> Float[Array, "tokens outputs"]:
-        assert self.bias is not None
-        operands = (inputs, self.kernel[...], self.bias[...])
+
+class Dense(nn.Module):
+    """`nn.Dense`, less the transposed copy of the output's gradient that autodiff makes."""
+
+    width: int
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "tokens inputs"]) -> Float[Array, "tokens width"]:
+        kernel = weight(self, "kernel", inputs.shape[-1], self.width)
+        operands = (inputs, kernel, weight(self, "bias", self.width))
         return _affine(*(operand.astype(self.dtype) for operand in operands))
 
 

@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from flax import linen as nn
+from jaxtyping import Array, Float, Int
 
 from flaxcls.data.batches import Packed
 from flaxcls.models.attention import Attention, Context
-from flaxcls.models.dense import Dense
+from flaxcls.models.dense import Dense, weight
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.execution import Execution
 from flaxcls.models.families import Architecture
@@ -33,45 +32,42 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _norm(width: int, spec: Architecture, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(
-        width, epsilon=spec.norm_epsilon, use_fast_variance=False, dtype=dtype, rngs=rngs
-    )
+def _norm(spec: Architecture, execution: Execution, name: str) -> nn.LayerNorm:
+    return nn.LayerNorm(spec.norm_epsilon, execution.precision, use_fast_variance=False, name=name)
 
 
-class Embeddings(nnx.Module):
-    def __init__(self, spec: Architecture, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        width = spec.embedding_width
-        self.first_position = spec.first_position
-        self.words = nnx.Embed(spec.vocabulary, width, rngs=rngs)
-        self.positions = nnx.Embed(spec.position_count, width, rngs=rngs)
-        self.types = nnx.Embed(spec.type_count, width, rngs=rngs) if spec.type_count else None
-        self.norm = _norm(width, spec, dtype, rngs)
-        self.projection = (
-            Dense(width, spec.width, dtype=dtype, rngs=rngs) if width != spec.width else None
-        )
+class Table(nn.Module):
+    rows: int
+    width: int
 
+    @nn.compact
+    def __call__(self, ids: Int[Array, "rows width"]) -> Float[Array, "tokens hidden"]:
+        return jnp.take(weight(self, "embedding", self.rows, self.width), ids.ravel(), axis=0)
+
+
+class Embeddings(nn.Module):
+    spec: Architecture
+    execution: Execution
+
+    @nn.compact
     def __call__(self, inputs: Packed, dropout: Dropout) -> Float[Array, "tokens hidden"]:
-        states = self.words(inputs.token_ids.ravel())
-        if self.types is not None:
-            states += self.types(inputs.type_ids.ravel())
-        states += self.positions(inputs.positions.ravel() + self.first_position)
-        states = dropout(self.norm(states), dropout.rates.hidden)
-        return states if self.projection is None else self.projection(states)
+        spec, width = self.spec, self.spec.embedding_width
+        states = Table(spec.vocabulary, width, name="words")(inputs.token_ids)
+        if spec.type_count:
+            states += Table(spec.type_count, width, name="types")(inputs.type_ids)
+        positions = inputs.positions + spec.first_position
+        states += Table(spec.position_count, width, name="positions")(positions)
+        states = dropout(_norm(spec, self.execution, "norm")(states), dropout.rates.hidden)
+        if width == spec.width:
+            return states
+        return Dense(spec.width, self.execution.precision, name="projection")(states)
 
 
-class Layer(nnx.Module):
-    def __init__(self, spec: Architecture, execution: Execution, rngs: nnx.Rngs) -> None:
-        dtype = execution.precision
-        self.activation = spec.activation
-        self.drops_attention_output = spec.family.drops_attention_output
-        self.remat = execution.remat
-        self.attention = Attention(spec.width, spec.heads, execution, rngs)
-        self.attention_norm = _norm(spec.width, spec, dtype, rngs)
-        self.expand = Dense(spec.width, spec.inner_width, dtype=dtype, rngs=rngs)
-        self.contract = Dense(spec.inner_width, spec.width, dtype=dtype, rngs=rngs)
-        self.output_norm = _norm(spec.width, spec, dtype, rngs)
+class Layer(nn.Module):
+    spec: Architecture
+    execution: Execution
 
+    @nn.compact
     def __call__(
         self,
         states: Float[Array, "rows*tokens hidden"],
@@ -79,28 +75,37 @@ class Layer(nnx.Module):
         dropout: Dropout,
         context: Context | None = None,
     ) -> Float[Array, "rows*tokens hidden"]:
-        def compute(states: Array, context: Context | None) -> Array:
-            attended = self.attention(states, segments, dropout, context)
-            if self.drops_attention_output:
+        spec, execution = self.spec, self.execution
+
+        def compute(_: nn.Module, states: Array, context: Context | None) -> Array:
+            attention = Attention(spec.heads, execution, name="attention")
+            attended = attention(states, segments, dropout, context)
+            if spec.family.drops_attention_output:
                 attended = dropout(attended, dropout.rates.hidden)
-            states = self.attention_norm(states + attended)
-            fed = self.contract(ACTIVATIONS[self.activation](self.expand(states)))
-            return self.output_norm(states + dropout(fed, dropout.rates.hidden))
+            states = _norm(spec, execution, "attention_norm")(states + attended)
+            inner = Dense(spec.inner_width, execution.precision, name="expand")(states)
+            inner = ACTIVATIONS[spec.activation](inner)
+            fed = Dense(spec.width, execution.precision, name="contract")(inner)
+            fed = dropout(fed, dropout.rates.hidden)
+            return _norm(spec, execution, "output_norm")(states + fed)
 
-        return (jax.checkpoint(compute) if self.remat else compute)(states, context)
+        return (nn.remat(compute) if execution.remat else compute)(self, states, context)
 
 
-class Encoder(nnx.Module):
-    def __init__(self, spec: Architecture, execution: Execution, rngs: nnx.Rngs) -> None:
-        self.embeddings = Embeddings(spec, execution.precision, rngs)
-        self.layers = nnx.List([Layer(spec, execution, rngs) for _ in range(spec.layers)])
+class Encoder(nn.Module):
+    spec: Architecture
+    execution: Execution
+
+    def setup(self) -> None:
+        self.embeddings = Embeddings(self.spec, self.execution)
+        self.layers = [Layer(self.spec, self.execution) for _ in range(self.spec.layers)]
 
     def __call__(
         self, inputs: Packed, dropout: Dropout, depth: int | None = None
     ) -> Float[Array, "tokens hidden"]:
         """Every token's state after the first `depth` layers, rows flattened."""
         states = self.embeddings(inputs, dropout)
-        for layer in list(self.layers)[:depth]:
+        for layer in self.layers[:depth]:
             states = layer(states, inputs.segment_ids, dropout)
         return states
 
