@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Float, Int
 
+from flaxcls.data.supervision import Supervision
 from flaxcls.data.tokens import Tokens
 
 # Built as NumPy arrays, read as JAX arrays.
@@ -30,14 +31,16 @@ class Shape(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """Which examples form a batch, and the row that each goes in.
+    """Which segments form a batch, and the row that each goes in.
 
-    Rows are numbered across the whole batch and dealt to its groups in turn.
+    Rows are numbered across the whole batch and dealt to its groups in turn. An example's chunks
+    are listed together and in order, and lie in one group.
     """
 
-    examples: Int[np.ndarray, " examples"]
-    rows: Int[np.ndarray, " examples"]
+    examples: Int[np.ndarray, " segments"]
+    rows: Int[np.ndarray, " segments"]
     shape: Shape
+    chunks: Int[np.ndarray, " segments"]  # each one's number within its example
 
     def within(self, shards: range) -> "Placement":
         """The part of the batch that lies in these shards, which may hold no example."""
@@ -46,38 +49,45 @@ class Placement(NamedTuple):
         turn, shard = np.divmod(self.rows, self.shape.shards)
         own = (shards.start <= shard) & (shard < shards.stop)
         rows = turn * len(shards) + shard - shards.start
-        return Placement(self.examples[own], rows[own], self.shape._replace(shards=len(shards)))
+        shape = self.shape._replace(shards=len(shards))
+        return Placement(self.examples[own], rows[own], shape, self.chunks[own])
 
 
 class Packed(NamedTuple):
-    """What a model reads. A segment's slot is its number within its shard."""
+    """What a model reads. A segment's slot is its number within its shard.
+
+    An example's outputs and targets are at the slot of its first segment.
+    """
 
     token_ids: Int[HostOrDevice, "*groups rows width"]
     type_ids: Int[HostOrDevice, "*groups rows width"]
     positions: Int[HostOrDevice, "*groups rows width"]  # from 0 in each segment
     segment_ids: Int[HostOrDevice, "*groups rows width"]  # the slot; -1 for padding
     starts: Int[HostOrDevice, "*groups slots"]  # each segment's first token, rows flattened
+    owners: Int[HostOrDevice, "*groups slots"]  # the slot of its example; -1 for an empty one
+    features: Float[HostOrDevice, "*groups rows width features"] | None = None
 
 
 class Batch(NamedTuple):
     """One optimiser step's examples; every array leads with [micro-batch, shard]."""
 
     inputs: Packed
-    targets: Int[HostOrDevice, "*groups slots"]
-    # Each example's share of the whole step's loss, 0 in an empty slot. Losses then simply add
-    # up, however the step is split over micro-batches and devices.
-    weights: Float[HostOrDevice, "*groups slots"]
+    targets: Float[HostOrDevice, "*groups slots columns"]
+    # Each example's share of the whole step's loss, 0 where it has no truth. Losses then simply
+    # add up, however the step is split over micro-batches and devices.
+    weights: Float[HostOrDevice, "*groups slots outputs"]
 
 
 def pack(tokens: Tokens, placement: Placement) -> tuple[Packed, Int[np.ndarray, "*groups slots"]]:
     """The packed arrays, and the example in each slot (-1 where there is none)."""
-    shape = placement.shape
-    examples, flat_row, group, slots = _arrange(placement)
-    lengths = tokens.lengths[examples]
+    shape, layout = placement.shape, _Layout(placement)
+    examples, chunks, flat_row = layout.examples, layout.chunks, layout.flat_row
+    skipped = chunks * tokens.segment_length
+    lengths = np.minimum(tokens.lengths[examples] - skipped, tokens.segment_length)
     before = np.cumsum(lengths) - lengths
     starts = flat_row * shape.width + before - before[np.searchsorted(flat_row, flat_row)]
     positions = np.arange(lengths.sum()) - np.repeat(before, lengths)
-    sources = np.repeat(tokens.offsets[examples], lengths) + positions
+    sources = np.repeat(tokens.offsets[examples] + skipped, lengths) + positions
     destinations = np.repeat(starts, lengths) + positions
 
     def per_token(values: np.ndarray, empty: int = 0) -> np.ndarray:
@@ -85,44 +95,54 @@ def pack(tokens: Tokens, placement: Placement) -> tuple[Packed, Int[np.ndarray, 
         array[destinations] = values
         return array.reshape(shape.micro_batches, shape.shards, shape.rows, shape.width)
 
+    token_ids = per_token(tokens.ids[sources])
     packed = Packed(
-        token_ids=per_token(tokens.ids[sources]),
+        token_ids=token_ids,
         type_ids=per_token(tokens.type_ids[sources]),
         positions=per_token(positions),
-        segment_ids=per_token(np.repeat(slots, lengths), empty=-1),
-        starts=_per_slot(shape, group, slots, starts % (shape.rows * shape.width), empty=0),
+        segment_ids=per_token(np.repeat(layout.slots, lengths), empty=-1),
+        starts=layout.per_slot(starts % (shape.rows * shape.width), empty=0),
+        owners=layout.per_slot(layout.owners(), empty=-1),
+        features=None if tokens.features is None else tokens.features[token_ids],
     )
-    return packed, _per_slot(shape, group, slots, examples, empty=-1)
+    return packed, layout.examples_by_slot()
 
 
 def examples_by_slot(placement: Placement) -> Int[np.ndarray, "*groups slots"]:
     """What `pack` returns second, without reading a token."""
-    examples, _, group, slots = _arrange(placement)
-    return _per_slot(placement.shape, group, slots, examples, empty=-1)
+    return _Layout(placement).examples_by_slot()
 
 
 def training_batch(
-    tokens: Tokens, targets: Int[np.ndarray, " examples"], placement: Placement, shards: range
+    tokens: Tokens, supervision: Supervision, placement: Placement, shards: range
 ) -> Batch:
     """One host's `shards` of a step's batch."""
     packed, examples = pack(tokens, placement.within(shards))
-    weights = (examples >= 0) / len(placement.examples)
-    return Batch(packed, targets[examples], weights.astype(np.float32))
+    return Batch(packed, *supervision(examples, placement.examples[placement.chunks == 0]))
 
 
-def _arrange(placement: Placement) -> tuple[np.ndarray, ...]:
-    """The examples in the order that they lie in, with each one's flat row, group and slot."""
-    row_in_group, group = np.divmod(placement.rows, placement.shape.groups)
-    flat_row = group * placement.shape.rows + row_in_group
-    order = np.argsort(flat_row, kind="stable")
-    group = group[order]
-    slots = np.arange(len(order)) - np.searchsorted(group, group)
-    return placement.examples[order], flat_row[order], group, slots
+class _Layout:
+    """A placement's segments in the order that they lie in."""
 
+    def __init__(self, placement: Placement) -> None:
+        self._shape = shape = placement.shape
+        row_in_group, group = np.divmod(placement.rows, shape.groups)
+        flat_row = group * shape.rows + row_in_group
+        self._order = order = np.argsort(flat_row, kind="stable")
+        self._group, self.flat_row = group[order], flat_row[order]
+        self.examples, self.chunks = placement.examples[order], placement.chunks[order]
+        self.slots = np.arange(len(order)) - np.searchsorted(self._group, self._group)
 
-def _per_slot(
-    shape: Shape, group: np.ndarray, slots: np.ndarray, values: np.ndarray, empty: int
-) -> Int[np.ndarray, "*groups slots"]:
-    array = np.full((shape.groups, shape.slots), empty, np.int32)
-    array[group, slots] = values
-    return array.reshape(shape.micro_batches, shape.shards, shape.slots)
+    def owners(self) -> Int[np.ndarray, " segments"]:
+        as_listed = np.empty_like(self.slots)
+        as_listed[self._order] = self.slots
+        return as_listed[self._order - self.chunks]
+
+    def examples_by_slot(self) -> Int[np.ndarray, "*groups slots"]:
+        return self.per_slot(np.where(self.chunks, -1, self.examples), empty=-1)
+
+    def per_slot(self, values: np.ndarray, empty: int) -> Int[np.ndarray, "*groups slots"]:
+        shape = self._shape
+        array = np.full((shape.groups, shape.slots), empty, np.int32)
+        array[self._group, self.slots] = values
+        return array.reshape(shape.micro_batches, shape.shards, shape.slots)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from flaxcls.data.batches import Placement, Shape
+from flaxcls.data.tokens import UNCHUNKED
 
 # Prediction draws on a fixed set of shapes, so that no new input compiles a new program for long.
 _NARROWEST = 64
@@ -47,28 +48,81 @@ def assign_rows(
     return np.array(rows)
 
 
+def cut_into_chunks(
+    lengths: Int[np.ndarray, " examples"], segment_length: int
+) -> tuple[Int[np.ndarray, " segments"], Int[np.ndarray, " segments"]]:
+    """For each segment, its example's place in `lengths` and its number within that example."""
+    counts = -(-lengths // segment_length)
+    owners = np.repeat(np.arange(len(lengths)), counts)
+    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+
+def assign_chunks(
+    lengths: Int[np.ndarray, " examples"], segment_length: int, width: int, groups: int
+) -> Int[np.ndarray, " segments"]:
+    """Each segment's row, with an example's segments in one group: the emptiest at the time."""
+    loads, group_of = np.zeros(groups), np.empty(len(lengths), int)
+    for example, length in enumerate(lengths.tolist()):
+        group_of[example] = loads.argmin()
+        loads[group_of[example]] += length
+    owners, chunks = cut_into_chunks(lengths, segment_length)
+    sizes = np.minimum(lengths[owners] - chunks * segment_length, segment_length)
+    rows, longest_first = np.empty(len(sizes), int), np.argsort(-sizes, kind="stable")
+    for group in np.unique(group_of):
+        own = longest_first[group_of[owners[longest_first]] == group]
+        rows[own] = assign_rows(sizes[own], width) * groups + group
+    return rows
+
+
 def plan_prediction(
     lengths: Int[np.ndarray, " examples"],
     shards: int,
     tokens_per_shard: int,
     width_multiple: int = 8,
+    segment_length: int = UNCHUNKED,
 ) -> Iterator[Placement]:
     """Batches that hold every example exactly once."""
-    for width, examples in _split_by_width(lengths, max(_NARROWEST, width_multiple)):
-        most_per_row = width // _TOKENS_PER_SLOT
+    short, long = np.flatnonzero(lengths <= segment_length), np.flatnonzero(lengths > segment_length)
+    for width, places in _split_by_width(lengths[short], max(_NARROWEST, width_multiple)):
+        examples, most_per_row = short[places], width // _TOKENS_PER_SLOT
         rows = assign_rows(lengths[examples], width, most_per_row)
         full = max(1, tokens_per_shard // width)
         rows_per_shard = 1 if rows.max() < shards else full
         shape = Shape(1, shards, rows_per_shard, width, rows_per_shard * most_per_row)
         batch, rows = np.divmod(rows, shards * rows_per_shard)
-        order = np.argsort(batch, kind="stable")
-        for members in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1):
-            yield Placement(examples[members], rows[members], shape)
+        for members in _members_of_each(batch):
+            yield Placement(examples[members], rows[members], shape, np.zeros_like(members))
+
+    # A document takes a row for each chunk, and a shard takes documents as a row takes segments.
+    width = -(-segment_length // width_multiple) * width_multiple
+    counts = -(-lengths[long] // segment_length)
+    heights = _power_of_two(np.maximum(counts, tokens_per_shard // width))
+    for height in np.unique(heights).tolist():
+        places = np.flatnonzero(heights == height)
+        places = places[np.argsort(-counts[places], kind="stable")]
+        batch, shard = np.divmod(assign_rows(counts[places], height), shards)
+        for members in _members_of_each(batch):
+            members = members[np.argsort(shard[members], kind="stable")]
+            examples = long[places[members]]
+            owners, chunks = cut_into_chunks(lengths[examples], segment_length)
+            own_shard = shard[members][owners]
+            turns = np.arange(len(owners)) - np.searchsorted(own_shard, own_shard)
+            shape = Shape(1, shards, height, width, height)
+            yield Placement(examples[owners], turns * shards + own_shard, shape, chunks)
+
+
+def _members_of_each(batch: Int[np.ndarray, " items"]) -> list[np.ndarray]:
+    order = np.argsort(batch, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(batch[order])) + 1)
+
+
+def _power_of_two(least: np.ndarray) -> np.ndarray:
+    return 2 ** np.ceil(np.log2(least)).astype(int)
 
 
 def _split_by_width(lengths: np.ndarray, narrowest: int) -> Iterator[tuple[int, np.ndarray]]:
     """Examples, longest first, under the power-of-two width of the rows they will share."""
-    widths = 2 ** np.ceil(np.log2(np.maximum(lengths, narrowest))).astype(int)
+    widths = _power_of_two(np.maximum(lengths, narrowest))
     wider = None
     for width in np.unique(widths)[::-1]:
         if wider and lengths[widths <= width].sum() < _TOKENS_WORTH_A_WIDTH:

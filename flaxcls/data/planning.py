@@ -12,7 +12,9 @@ import numpy as np
 from jaxtyping import Int
 
 from flaxcls.data.batches import Placement, Shape
-from flaxcls.data.packing import assign_rows
+from flaxcls.data.packing import assign_chunks, assign_rows, cut_into_chunks
+from flaxcls.data.sampling import Sampler, each_once
+from flaxcls.data.tokens import UNCHUNKED
 
 MOST_SHAPES = 3
 _SAMPLED_BATCHES = 64
@@ -31,11 +33,15 @@ class Planner:
         shards: int = 1,
         shape_price: float = 0,
         width_multiple: int = 8,
+        segment_length: int = UNCHUNKED,
+        sampler: Sampler | None = None,
     ) -> None:
-        self.lengths = lengths
-        self.steps_per_epoch = math.ceil(len(lengths) / batch_size)
+        self._lengths, self._segment_length = lengths, segment_length
+        self._bounds, self._choose, per_text = sampler or each_once(lengths)
+        self.steps_per_epoch = math.ceil(len(self._bounds) / (batch_size * per_text))
         # The longest example of every stratum: no batch can be harder to fit.
-        self._ceiling = np.sort(lengths)[::-1][:: self.steps_per_epoch]
+        self._ceiling = np.sort(self._bounds)[::-1][:: self.steps_per_epoch]
+        self._ceiling_chunks = cut_into_chunks(self._ceiling, segment_length)[1]
         self._micro_batches = micro_batches
         self._shards = shards
         self._width_multiple = width_multiple
@@ -47,47 +53,52 @@ class Planner:
             epoch, index = divmod(step, self.steps_per_epoch)
             if step == start or index == 0:
                 batches = self._deal(np.random.default_rng([seed, epoch]))
-            yield self._place(_filled(batches[index]))
+            yield self._place(self._choose(_filled(batches[index]), (seed, epoch, index)))
 
     def _deal(self, rng: np.random.Generator) -> Int[np.ndarray, "steps strata"]:
         """One epoch's batches, each with its longest example first. -1 marks a gap."""
-        shuffled = rng.permutation(len(self.lengths))  # breaks ties between equal lengths
+        shuffled = rng.permutation(len(self._bounds))  # breaks ties between equal lengths
         strata = np.full((len(self._ceiling), self.steps_per_epoch), -1)
         # NumPy sorts small integer types in linear time.
         longest = self._ceiling[0]
-        shortfalls = (longest - self.lengths).astype(np.min_scalar_type(longest))
+        shortfalls = (longest - self._bounds).astype(np.min_scalar_type(longest))
         strata.ravel()[: len(shuffled)] = shuffled[np.argsort(shortfalls[shuffled], kind="stable")]
         return rng.permuted(strata, axis=1, out=strata).T
 
     def _place(self, examples: Int[np.ndarray, " examples"]) -> Placement:
-        lengths = self.lengths[examples]
+        lengths = self._lengths[examples]
+        owners, chunks = cut_into_chunks(lengths, self._segment_length)
+        longest = self._longest_segment(lengths)
         for shape in self.shapes:
-            if lengths[0] <= shape.width:
-                rows = assign_rows(lengths, shape.width)
+            if longest <= shape.width:
+                rows = self._rows(lengths, shape.width)
                 needed = self._shape_for(rows, shape.width)
                 if needed.rows <= shape.rows and needed.slots <= shape.slots:
-                    return Placement(examples, rows, shape)
+                    return Placement(examples[owners], rows, shape, chunks)
         # Best fit can pack shorter segments worse. The ceiling's rows always have room.
-        shape = self.shapes[-1]
-        return Placement(examples, assign_rows(self._ceiling, shape.width)[: len(examples)], shape)
+        shape, firsts = self.shapes[-1], np.flatnonzero(self._ceiling_chunks == 0)
+        rows = self._rows(self._ceiling, shape.width)[firsts[owners] + chunks]
+        return Placement(examples[owners], rows, shape, chunks)
 
     def _shape_for(self, rows: Int[np.ndarray, " examples"], width: int) -> Shape:
         groups = self._micro_batches * self._shards
         # Slots are cheap; spare ones keep their count from deciding what fits.
-        roomy = min(len(self._ceiling), 2 * math.ceil(len(self._ceiling) / groups))
+        most = len(self._ceiling_chunks)
+        roomy = min(most, 2 * math.ceil(most / groups))
         slots = max(roomy, int(np.bincount(rows % groups).max()))
         return Shape(self._micro_batches, self._shards, int(rows.max()) // groups + 1, width, slots)
 
     def _choose_shapes(self, price: float) -> list[Shape]:
         """The cheapest few shapes for a typical epoch, cheapest first; the last holds any batch."""
         batches = self._deal(np.random.default_rng(0))
-        batches = batches[np.argsort(self.lengths[batches[:, 0]], kind="stable")]
+        batches = batches[np.argsort(self._bounds[batches[:, 0]], kind="stable")]
         picks = np.linspace(0, len(batches) - 1, min(len(batches), _SAMPLED_BATCHES)).astype(int)
-        samples = [self.lengths[_filled(batch)] for batch in batches[picks]]
+        samples = [self._bounds[_filled(batch)] for batch in batches[picks]]
 
         costs: dict[Shape, np.ndarray] = {}  # of each sample; infinite where it does not fit
         holds_all = []
-        for width in _widths(samples[0][0], self._ceiling[0], self._width_multiple):
+        narrowest, longest = map(self._longest_segment, (samples[0], self._ceiling))
+        for width in _widths(narrowest, longest, self._width_multiple):
             needs = [self._tightest(lengths, width) for lengths in samples]
             worst = self._tightest(self._ceiling, width)
             for shape in filter(None, dict.fromkeys([*needs, worst])):
@@ -109,7 +120,17 @@ class Planner:
         return [*sorted(cheaper, key=_cost), last]
 
     def _tightest(self, lengths: Int[np.ndarray, " examples"], width: int) -> Shape | None:
-        return self._shape_for(assign_rows(lengths, width), width) if lengths[0] <= width else None
+        fits = self._longest_segment(lengths) <= width
+        return self._shape_for(self._rows(lengths, width), width) if fits else None
+
+    def _longest_segment(self, lengths: Int[np.ndarray, " examples"]) -> int:
+        return min(int(lengths.max()), self._segment_length)
+
+    def _rows(self, lengths: Int[np.ndarray, " examples"], width: int) -> Int[np.ndarray, " segments"]:
+        if self._ceiling[0] <= self._segment_length:
+            return assign_rows(lengths, width)
+        groups = self._micro_batches * self._shards
+        return assign_chunks(lengths, self._segment_length, width, groups)
 
 
 def _filled(batch: Int[np.ndarray, " strata"]) -> Int[np.ndarray, " examples"]:

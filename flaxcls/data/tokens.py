@@ -8,26 +8,36 @@ from dataclasses import dataclass
 import numpy as np
 import tokenizers
 import xxhash
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from flaxcls.data.mapping import ArrayWriter, pieces
 from flaxcls.data.texts import check_size, count_characters
-from flaxcls.data.truncation import HEAD_SHARES, kept_positions
+from flaxcls.data.truncation import HEAD_SHARES, chunked, kept_positions
 
 # An Encoding is some fifty times the size of its ids, so few are held at once.
 _TEXTS_PER_CALL = 2048
 _CHARACTERS_PER_CALL = 1_000_000
 
 
-@dataclass(frozen=True)
+UNCHUNKED = 1 << 30
+TYPES_PER_TASK = 2  # a type id is the token's own, plus this many for each task before its own
+
+
+@dataclass(frozen=True, eq=False)
 class Tokens:
-    """The tokens of many examples, end to end. Many tokens are mapped from disk, not held."""
+    """The tokens of many examples, end to end. Many tokens are mapped from disk, not held.
+
+    An example's segments have `segment_length` tokens each, apart from its last.
+    """
 
     ids: Int[np.ndarray, " tokens"]
     type_ids: Int[np.ndarray, " tokens"]
     offsets: Int[np.ndarray, " examples"]
     lengths: Int[np.ndarray, " examples"]
     uncut_lengths: Int[np.ndarray, " examples"]
+    segment_length: int = UNCHUNKED
+    per_text: int = 1  # examples, one for each candidate label
+    features: Float[np.ndarray, "ids width"] | None = None  # what a frozen encoder made of them
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -35,7 +45,8 @@ class Tokens:
     @functools.cached_property
     def fingerprint(self) -> str:
         arrays = (self.ids, self.type_ids, self.lengths)
-        return "".join(xxhash.xxh3_64_hexdigest(array.data) for array in arrays)
+        hashes = "".join(xxhash.xxh3_64_hexdigest(array.data) for array in arrays)
+        return f"{hashes}-{self.segment_length}-{self.per_text}"
 
     def share_of(self, token_id: int | None) -> float:
         if token_id is None:
@@ -50,6 +61,13 @@ class TokenSettings:
     max_length: int
     truncation: str
     uses_type_ids: bool
+    max_chunks: int = 1
+    candidates: Sequence[str] = ()  # second sentences, with each of which a text is an example
+
+    @property
+    def budget(self) -> int:
+        """The tokens of an example that are read, not counting the marks between its chunks."""
+        return 2 + self.max_chunks * (self.max_length - 2)
 
 
 class Tokenizer:
@@ -62,11 +80,12 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True  # "[SEP]" in a text is text
 
-    def encode(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> Tokens:
+    def encode(self, texts: Sequence[str], pairs: Sequence[str] | None = None, task: int = 0) -> Tokens:
+        settings = self.settings
         lengths: list[int] = []
         uncut_lengths: list[int] = []
         with ArrayWriter(np.int32) as ids, ArrayWriter(np.int8) as type_ids:
-            for examples in _chunks(texts, pairs):
+            for examples in _few_at_a_time(texts, pairs, settings.candidates):
                 flat_ids: list[int] = []
                 flat_types: list[int] = []
                 for encoding in self._backend.encode_batch_fast(examples):
@@ -76,9 +95,9 @@ class Tokenizer:
                     lengths.append(len(kept_ids))
                     uncut_lengths.append(len(encoding))
                 ids.append(np.fromiter(flat_ids, np.int32))
-                type_ids.append(np.fromiter(flat_types, np.int8) * self.settings.uses_type_ids)
+                type_ids.append(np.fromiter(flat_types, np.int8) * settings.uses_type_ids + TYPES_PER_TASK * task)
             cut, uncut = np.array(lengths, np.int32), np.array(uncut_lengths, np.int32)
-            return Tokens(ids.array(), type_ids.array(), np.cumsum(cut) - cut, cut, uncut)
+            return Tokens(ids.array(), type_ids.array(), np.cumsum(cut) - cut, cut, uncut, settings.max_length if settings.max_chunks > 1 else UNCHUNKED, len(settings.candidates) or 1)
 
     def _truncate(self, encoding: tokenizers.Encoding) -> tuple[list[int], list[int]]:
         # The library's own truncation takes time quadratic in the length of a pair.
@@ -86,16 +105,37 @@ class Tokenizer:
         if len(ids) <= self.settings.max_length:
             return ids, type_ids
         head_share = HEAD_SHARES[self.settings.truncation]
-        kept = kept_positions(encoding.sequence_ids, self.settings.max_length, head_share)
+        kept = kept_positions(encoding.sequence_ids, self.settings.budget, head_share)
+        if self.settings.max_chunks > 1:
+            kept = list(itertools.chain(*chunked(kept, self.settings.max_length)))
         return [ids[position] for position in kept], [type_ids[position] for position in kept]
 
 
-def _chunks(texts: Sequence[str], pairs: Sequence[str] | None) -> Iterator[list]:
-    """The examples, a few at a time. One that is too long is refused before any is encoded."""
+def concatenate(parts: Sequence[Tokens]) -> Tokens:
+    with ArrayWriter(np.int32) as ids, ArrayWriter(np.int8) as type_ids:
+        for part in parts:
+            for some_ids, some_types in zip(pieces(part.ids), pieces(part.type_ids), strict=True):
+                ids.append(some_ids)
+                type_ids.append(some_types)
+        lengths = np.concatenate([part.lengths for part in parts])
+        uncut = np.concatenate([part.uncut_lengths for part in parts])
+        offsets = np.cumsum(lengths) - lengths
+        return Tokens(ids.array(), type_ids.array(), offsets, lengths, uncut, parts[0].segment_length)
+
+
+def _few_at_a_time(
+    texts: Sequence[str], pairs: Sequence[str] | None, candidates: Sequence[str]
+) -> Iterator[list]:
+    """The examples. One that is too long is refused before any is encoded."""
     sizes = count_characters(texts, pairs)
     if len(sizes):
         check_size(int(sizes.max()), "Text {}".format, int(sizes.argmax()))
     examples: Iterator = iter(texts) if pairs is None else zip(texts, pairs, strict=True)
+    if candidates:
+        starts = itertools.repeat("") if pairs is None else (f"{pair} " for pair in pairs)
+        rows = zip(texts, starts, strict=False)
+        examples = ((text, start + each) for text, start in rows for each in candidates)
+        sizes = np.repeat(sizes, len(candidates))
     start = 0
     while start < len(sizes):
         totals = sizes[start : start + _TEXTS_PER_CALL].cumsum()

@@ -19,3 +19,11 @@ def kept_positions(sequence_ids: list[int | None], max_length: int, head_share: 
         head = round(count * head_share)
         kept += text[:head] + text[len(text) - (count - head) :]
     return sorted(kept)
+
+
+# Exported modules quote this one.
+def chunked(positions: list[int], max_length: int) -> list[list[int]]:
+    """Pieces of `max_length` and a last one, each between the first and the last special token."""
+    first, *inner, last = positions
+    starts = range(0, max(1, len(inner)), max_length - 2)
+    return [[first, *inner[start : start + max_length - 2], last] for start in starts]

@@ -1,4 +1,4 @@
-"""The encoder under its family's stock head, as a pure function of a flat dict of weights."""
+"""An encoder under a head, as a pure function of a flat dict of weights."""
 
 import functools
 import re
@@ -6,54 +6,64 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from flax import traverse_util
 from jaxtyping import Array, Float
 
 from flaxcls.data.batches import Packed
-from flaxcls.models.dense import Dense
+from flaxcls.models.design import Design
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.encoder import ACTIVATIONS, Encoder
 from flaxcls.models.execution import Execution
 from flaxcls.models.families import Architecture
+from flaxcls.models.heads import Head
+from flaxcls.models.pooling import COMBINATIONS, pool
 from flaxcls.models.weights import Weights
 
 WeightShapes: TypeAlias = dict[str, tuple[int, ...]]
-
-
-class Head(nn.Module):
-    spec: Architecture
-    classes: int
-
-    @nn.compact
-    def __call__(
-        self, pooled: Float[Array, "slots hidden"], dropout: Dropout
-    ) -> Float[Array, "slots classes"]:
-        family = self.spec.family
-        if family.drops_head_input:
-            pooled = dropout(pooled, dropout.rates.head)
-        features = ACTIVATIONS[family.head_activation](Dense(self.spec.width, name="dense")(pooled))
-        return Dense(self.classes, name="output")(dropout(features, dropout.rates.head))
 
 
 class SequenceClassifier(nn.Module):
     network: "Network"
 
     def setup(self) -> None:
-        self.encoder = Encoder(self.network.spec, self.network.execution)
-        self.head = Head(self.network.spec, self.network.classes)
+        network = self.network
+        self.encoder = Encoder(network.spec, network.execution, network.design.task_embeddings)
+        self.head = Head(network.spec, network.design, network.widths)
 
-    def __call__(self, inputs: Packed, dropout: Dropout) -> Float[Array, "slots classes"]:
-        return self.head(self.encoder.first_tokens(inputs, dropout), dropout)
+    def __call__(self, inputs: Packed, dropout: Dropout) -> Float[Array, "slots columns"]:
+        design = self.network.design
+        if inputs.features is None:
+            features, top = self.read(inputs, dropout if design.drops_in_encoder else Dropout())
+        else:
+            features, top = inputs.features.reshape(-1, inputs.features.shape[-1]), None
+            features = features[inputs.starts] if design.pools_early else features
+        return self.head(features, top, inputs, dropout)
+
+    def read(
+        self, inputs: Packed, dropout: Dropout
+    ) -> tuple[Float[Array, "slots_or_tokens features"], Float[Array, "slots hidden"]]:
+        """All that takes no weight of the head's, and the top layer's `[CLS]` for a pooler."""
+        design = self.network.design
+        first_only = design.pools_early and set(design.pooling) <= {"cls", "pooler"}
+        states = self.encoder(inputs, dropout, design.layers, first_only)
+        states = [layer.astype(jnp.float32) for layer in states]
+        top = states[-1] if first_only else states[-1][inputs.starts]
+        features = COMBINATIONS[design.layer_combine](states)
+        if design.pools_early and not first_only:
+            features = pool(features, inputs, design)
+        return features, top
 
 
 @dataclass(frozen=True)
 class Network:
     """A classifier without its weights. Equal networks share compiled programs."""
 
-    spec: Architecture
-    classes: int
+    spec: Architecture  # cut above the highest layer that is read
+    widths: tuple[int, ...]  # of each output
+    design: Design
     execution: Execution = field(default_factory=Execution)
 
     def weight_shapes(self) -> WeightShapes:
@@ -66,15 +76,20 @@ class Network:
 
     def logits(
         self, weights: Weights, inputs: Packed, dropout: Dropout
-    ) -> Float[Array, "slots classes"]:
+    ) -> Float[Array, "slots columns"]:
         """For one shard of one micro-batch."""
         return self.bind(weights)(inputs, dropout)
+
+
+def stock_network(spec: Architecture, classes: int) -> Network:
+    """The family's own classifier, which has a place for every weight of a checkpoint."""
+    return Network(spec, (classes,), Design((spec.layers,), pooling=(spec.pooling,)))
 
 
 @functools.cache
 def _weight_shapes(network: Network) -> WeightShapes:
     tokens = np.zeros((1, 8), np.int32)
-    inputs = Packed(tokens, tokens, tokens, tokens, tokens[0])
+    inputs = Packed(tokens, tokens, tokens, tokens, tokens[0], tokens[0])
     variables = jax.eval_shape(
         lambda: SequenceClassifier(network).init(jax.random.key(0), inputs, Dropout())
     )

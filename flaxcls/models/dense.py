@@ -1,6 +1,7 @@
 """A linear layer whose gradients are laid out as the matrix kernels want them."""
 
 import jax
+import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float
 
@@ -19,12 +20,13 @@ class Dense(nn.Module):
 
     width: int
     dtype: str = "float32"
+    has_bias: bool = True
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "tokens inputs"]) -> Float[Array, "tokens width"]:
         kernel = weight(self, "kernel", inputs.shape[-1], self.width)
-        operands = (inputs, kernel, weight(self, "bias", self.width))
-        return _affine(*(operand.astype(self.dtype) for operand in operands))
+        bias = weight(self, "bias", self.width) if self.has_bias else jnp.zeros(self.width)
+        return _affine(*(operand.astype(self.dtype) for operand in (inputs, kernel, bias)))
 
 
 @jax.custom_vjp

@@ -1,6 +1,6 @@
 """The BERT encoder (Devlin et al. 2019, arXiv 1810.04805) over one shard of packed rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,8 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
 from flaxcls.data.batches import Packed
-from flaxcls.models.attention import Attention, Context
+from flaxcls.data.tokens import TYPES_PER_TASK
+from flaxcls.models.attention import Attention, Context, Places
 from flaxcls.models.dense import Dense, weight
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.execution import Execution
@@ -32,8 +33,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _norm(spec: Architecture, execution: Execution, name: str) -> nn.LayerNorm:
-    return nn.LayerNorm(spec.norm_epsilon, execution.precision, use_fast_variance=False, name=name)
+def norm(spec: Architecture, dtype: str, name: str | None = None) -> nn.LayerNorm:
+    has_bias = not spec.family.is_modern
+    return nn.LayerNorm(
+        spec.norm_epsilon, dtype, use_bias=has_bias, use_fast_variance=False, name=name
+    )
 
 
 class Table(nn.Module):
@@ -48,16 +52,21 @@ class Table(nn.Module):
 class Embeddings(nn.Module):
     spec: Architecture
     execution: Execution
+    tasks: int = 0  # that have an embedding
 
     @nn.compact
     def __call__(self, inputs: Packed, dropout: Dropout) -> Float[Array, "tokens hidden"]:
-        spec, width = self.spec, self.spec.embedding_width
+        spec, width, type_ids = self.spec, self.spec.embedding_width, inputs.type_ids
         states = Table(spec.vocabulary, width, name="words")(inputs.token_ids)
+        if self.tasks:
+            task_ids, type_ids = jnp.divmod(type_ids, TYPES_PER_TASK)
+            states += Table(self.tasks, width, name="tasks")(task_ids)
         if spec.type_count:
-            states += Table(spec.type_count, width, name="types")(inputs.type_ids)
-        positions = inputs.positions + spec.first_position
-        states += Table(spec.position_count, width, name="positions")(positions)
-        states = dropout(_norm(spec, self.execution, "norm")(states), dropout.rates.hidden)
+            states += Table(spec.type_count, width, name="types")(type_ids)
+        if not spec.family.is_modern:
+            positions = inputs.positions + spec.first_position
+            states += Table(spec.position_count, width, name="positions")(positions)
+        states = dropout(norm(spec, self.execution.precision, "norm")(states), dropout.rates.hidden)
         if width == spec.width:
             return states
         return Dense(spec.width, self.execution.precision, name="projection")(states)
@@ -66,52 +75,81 @@ class Embeddings(nn.Module):
 class Layer(nn.Module):
     spec: Architecture
     execution: Execution
+    number: int = 0
 
     @nn.compact
     def __call__(
         self,
         states: Float[Array, "rows*tokens hidden"],
-        segments: Segments,
+        places: Places,
         dropout: Dropout,
         context: Context | None = None,
     ) -> Float[Array, "rows*tokens hidden"]:
-        spec, execution = self.spec, self.execution
+        def compute(layer: Layer, states: Array, context: Context | None) -> Array:
+            recipe = layer._modern if self.spec.family.is_modern else layer._classic
+            return recipe(states, places, dropout, context)
 
-        def compute(_: nn.Module, states: Array, context: Context | None) -> Array:
-            attention = Attention(spec.heads, execution, name="attention")
-            attended = attention(states, segments, dropout, context)
-            if spec.family.drops_attention_output:
-                attended = dropout(attended, dropout.rates.hidden)
-            states = _norm(spec, execution, "attention_norm")(states + attended)
-            inner = Dense(spec.inner_width, execution.precision, name="expand")(states)
-            inner = ACTIVATIONS[spec.activation](inner)
-            fed = Dense(spec.width, execution.precision, name="contract")(inner)
-            fed = dropout(fed, dropout.rates.hidden)
-            return _norm(spec, execution, "output_norm")(states + fed)
+        return (nn.remat(compute) if self.execution.remat else compute)(self, states, context)
 
-        return (nn.remat(compute) if execution.remat else compute)(self, states, context)
+    @nn.nowrap
+    def _classic(
+        self, states: Array, places: Places, dropout: Dropout, context: Context | None
+    ) -> Array:
+        spec, dtype = self.spec, self.execution.precision
+        attention = Attention(spec.heads, self.execution, name="attention")
+        attended = attention(states, places, dropout, context)
+        if spec.family.drops_attention_output:
+            attended = dropout(attended, dropout.rates.hidden)
+        states = norm(spec, dtype, "attention_norm")(states + attended)
+        inner = ACTIVATIONS[spec.activation](Dense(spec.inner_width, dtype, name="expand")(states))
+        fed = dropout(Dense(spec.width, dtype, name="contract")(inner), dropout.rates.hidden)
+        return norm(spec, dtype, "output_norm")(states + fed)
+
+    @nn.nowrap
+    def _modern(
+        self, states: Array, places: Places, dropout: Dropout, context: Context | None
+    ) -> Array:
+        """ModernBERT's (Warner et al. 2024, arXiv 2412.13663)."""
+        spec, dtype = self.spec, self.execution.precision
+        before: Callable = norm(spec, dtype, "attention_norm") if self.number else jnp.asarray
+        attention = Attention(spec.heads, self.execution, spec.reaches[self.number], name="attention")
+        context = context and context._replace(states=before(context.states))
+        attended = attention(before(states), places, dropout, context)
+        # No norm bounds this sum, and it grows too large for bfloat16 to add to.
+        states = states.astype(jnp.float32) + dropout(attended, dropout.rates.attention)
+        expand = Dense(2 * spec.inner_width, dtype, False, name="expand")
+        inner, gate = jnp.split(expand(norm(spec, dtype, "output_norm")(states)), 2, axis=-1)
+        inner = dropout(ACTIVATIONS[spec.activation](inner) * gate, dropout.rates.hidden)
+        return states + Dense(spec.width, dtype, False, name="contract")(inner)
 
 
 class Encoder(nn.Module):
     spec: Architecture
     execution: Execution
+    tasks: int = 0
 
-    def setup(self) -> None:
-        self.embeddings = Embeddings(self.spec, self.execution)
-        self.layers = [Layer(self.spec, self.execution) for _ in range(self.spec.layers)]
-
+    @nn.compact
     def __call__(
-        self, inputs: Packed, dropout: Dropout, depth: int | None = None
-    ) -> Float[Array, "tokens hidden"]:
-        """Every token's state after the first `depth` layers, rows flattened."""
-        states = self.embeddings(inputs, dropout)
-        for layer in self.layers[:depth]:
-            states = layer(states, inputs.segment_ids, dropout)
-        return states
+        self, inputs: Packed, dropout: Dropout, layers: Sequence[int], first_only: bool = False
+    ) -> list[Float[Array, "tokens hidden"]]:
+        """The states after each of `layers`, counted from 1, with rows flattened.
 
-    def first_tokens(self, inputs: Packed, dropout: Dropout) -> Float[Array, "slots hidden"]:
-        """Each segment's final `[CLS]` state. The last layer is computed for no other token."""
-        states = self(inputs, dropout, depth=len(self.layers) - 1)
-        as_one_row = Context(states, inputs.segment_ids.reshape(1, -1))
-        slots = jnp.arange(len(inputs.starts))[None]
-        return self.layers[-1](states[inputs.starts], slots, dropout, as_one_row)
+        With `first_only`, each segment's `[CLS]` alone. The top layer then computes no other.
+        """
+        spec, places = self.spec, Places(inputs.segment_ids, inputs.positions)
+        states = Embeddings(spec, self.execution, self.tasks, name="embeddings")(inputs, dropout)
+        read = []
+        for depth in range(1, spec.layers + 1):
+            layer = Layer(spec, self.execution, depth - 1, name=f"layers_{depth - 1}")
+            if first_only and depth == spec.layers:
+                as_one_row = Context(states, Places(*(array.reshape(1, -1) for array in places)))
+                slots = jnp.arange(len(inputs.starts))[None]
+                firsts = Places(slots, jnp.zeros_like(slots))
+                read.append(layer(states[inputs.starts], firsts, dropout, as_one_row))
+            else:
+                states = layer(states, places, dropout)
+                if depth in layers:
+                    read.append(states[inputs.starts] if first_only else states)
+        if spec.family.is_modern:
+            return list(map(norm(spec, "float32", "final_norm"), read))
+        return read

@@ -22,8 +22,11 @@ class Family:
     positions_follow_padding_id: bool = False
     drops_head_input: bool = False
     drops_attention_output: bool = True
+    # ModernBERT's recipe: norms first, no biases, rotary positions, a gated feed-forward layer.
+    is_modern: bool = False
 
 
+JOINED_PARTS = ("query", "key", "value")  # of one matrix, in a modern checkpoint
 _BERT_NAMES = {
     "embeddings.words": "embeddings.word_embeddings",
     "embeddings.positions": "embeddings.position_embeddings",
@@ -94,6 +97,30 @@ FAMILIES = {
         },
         drops_attention_output=False,
     ),
+    "modernbert": Family(
+        prefix="model",
+        export_class="ModernBertForSequenceClassification",
+        encoder_names={
+            "embeddings.words": "embeddings.tok_embeddings",
+            "embeddings.norm": "embeddings.norm",
+            **{f"layers.{{}}.attention.{part}": "layers.{}.attn.Wqkv" for part in JOINED_PARTS},
+            "layers.{}.attention.output": "layers.{}.attn.Wo",
+            "layers.{}.attention_norm": "layers.{}.attn_norm",
+            "layers.{}.expand": "layers.{}.mlp.Wi",
+            "layers.{}.contract": "layers.{}.mlp.Wo",
+            "layers.{}.output_norm": "layers.{}.mlp_norm",
+            "final_norm": "final_norm",
+        },
+        head_names={"dense": "head.dense", "norm": "head.norm", "output": "classifier"},
+        head_activation="gelu",
+        fields={
+            "hidden_act": "hidden_activation",
+            "layer_norm_eps": "norm_eps",
+            "hidden_dropout_prob": "mlp_dropout",
+            "attention_probs_dropout_prob": "attention_dropout",
+        },
+        is_modern=True,
+    ),
 }
 ACTIVATION_NAMES = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu", "tanh")
 
@@ -104,6 +131,13 @@ class DropoutRates(NamedTuple):
     hidden: Any = None
     attention: Any = None
     head: Any = None
+
+
+class Reach(NamedTuple):
+    """Of one modern layer's attention."""
+
+    rotary_base: float
+    window: int | None  # tokens to either side
 
 
 @dataclass(frozen=True)
@@ -124,6 +158,8 @@ class Architecture:
     type_count: int
     init_scale: float
     dropout: DropoutRates
+    reaches: tuple[Reach, ...] = ()
+    pooling: str = "cls"  # of the stock head
 
     @property
     def family(self) -> Family:
@@ -142,6 +178,8 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
         "hidden_act": ACTIVATION_NAMES,
         "position_embedding_type": (None, "absolute"),
         "is_decoder": (None, False),
+        "classifier_activation": (None, "gelu"),
+        **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), (None, False)),
     }
     for name, values in supported.items():
         if config.get(name) not in values:
@@ -166,7 +204,27 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
             attention=config["attention_probs_dropout_prob"],
             head=hidden_dropout if head_dropout is None else head_dropout,
         ),
+        reaches=tuple(_reach(config, kind) for kind in config["layer_types"]) if family.is_modern else (),
+        pooling=config["classifier_pooling"] if family.is_modern else "cls",
     )
+
+
+def cut_config(config: Mapping[str, Any], layers: int, pooling: str) -> dict[str, Any]:
+    """The `transformers` config of the model's first `layers`."""
+    family = FAMILIES[config["model_type"]]
+    changes: dict[str, Any] = {family.fields.get("num_hidden_layers", "num_hidden_layers"): layers}
+    if family.is_modern:
+        changes["layer_types"] = config["layer_types"][:layers]
+        changes["classifier_pooling"] = "cls" if pooling == "cls" else "mean"
+    return {**config, **changes}
+
+
+def _reach(config: Mapping[str, Any], kind: str) -> Reach:
+    rotary = config["rope_parameters"][kind]
+    if rotary["rope_type"] != "default":
+        raise UserError(f"Models with rope_type={rotary['rope_type']!r} are not supported.")
+    window = config["local_attention"] // 2 if kind == "sliding_attention" else None
+    return Reach(rotary["rope_theta"], window)
 
 
 def find_family(model_type: str | None) -> Family:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from flaxcls.errors import UserError
-from flaxcls.models.families import Architecture, Family
+from flaxcls.models.families import JOINED_PARTS, Architecture, Family
 
 # NumPy or JAX arrays under names such as "encoder.layers.0.attention.query.kernel".
 Weights: TypeAlias = dict[str, Any]
@@ -17,10 +17,12 @@ _LAYER_NUMBER = re.compile(r"(?<=layers\.)\d+")
 _LEGACY_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
-def depth_of(name: str) -> int | None:
+def depth_of(name: str, layers: int) -> int | None:
     """0 for the embeddings, N for the Nth layer, None for the head."""
     if name.startswith("head."):
         return None
+    if name.startswith("encoder.final_norm"):
+        return layers
     number = _LAYER_NUMBER.search(name)
     return int(number[0]) + 1 if number else 0
 
@@ -44,6 +46,8 @@ def from_torch(
             continue
         if tensor is None:
             raise UserError(f"The checkpoint lacks the encoder weight {their_name}.")
+        if spec.family.is_modern and (part := name.split(".")[-2]) in JOINED_PARTS:
+            tensor = np.array_split(tensor, len(JOINED_PARTS))[JOINED_PARTS.index(part)]
         weights[name] = _swap_layout(name, tensor)
         if weights[name].shape != shape:
             raise UserError(
@@ -54,10 +58,11 @@ def from_torch(
 
 
 def to_torch(weights: Weights, spec: Architecture) -> dict[str, np.ndarray]:
-    return {
-        _torch_name(name, spec.family): _swap_layout(name, weight)
-        for name, weight in weights.items()
-    }
+    parts: dict[str, list[np.ndarray]] = {}
+    order = {part: place for place, part in enumerate(JOINED_PARTS)}
+    for name in sorted(weights, key=lambda name: order.get(name.split(".")[-2], 0)):
+        parts.setdefault(_torch_name(name, spec.family), []).append(_swap_layout(name, weights[name]))
+    return {name: np.concatenate(own) if len(own) > 1 else own[0] for name, own in parts.items()}
 
 
 def complete(
@@ -65,13 +70,17 @@ def complete(
 ) -> Weights:
     """`pretrained`, with the weights it lacks drawn as `transformers` draws them."""
     rng = np.random.default_rng(seed)
+    fitting = {name for name, weight in pretrained.items() if weight.shape == shapes.get(name)}
 
     def draw(name: str) -> np.ndarray:
         if is_matrix(name):
-            return rng.standard_normal(shapes[name], np.float32) * spec.init_scale
+            # At the encoder's small scale, these would start out passing on almost nothing.
+            is_added = name.startswith(("head.hidden", "head.lstm", "head.projection"))
+            scale = shapes[name][0] ** -0.5 if is_added else spec.init_scale
+            return rng.standard_normal(shapes[name], np.float32) * scale
         return np.full(shapes[name], name.endswith(".scale"), np.float32)
 
-    return {name: pretrained[name] if name in pretrained else draw(name) for name in shapes}
+    return {name: pretrained[name] if name in fitting else draw(name) for name in shapes}
 
 
 def _torch_name(name: str, family: Family) -> str:

@@ -65,4 +65,4 @@ def kernel_works(kernel: Kernel, heads: int, head_width: int, devices: Devices) 
 
 
 def _plain(queries: Heads, keys: Heads, values: Heads, segments: Segments) -> Heads:
-    return attend(queries, keys, values, segments, segments, Dropout())
+    return attend(queries, keys, values, segments[:, :, None] == segments[:, None, :], Dropout())

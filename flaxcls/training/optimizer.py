@@ -59,7 +59,7 @@ class Optimizer:
             optax.add_decayed_weights(numbers.weight_decay, _by_name(is_matrix)),
             optax.multi_transform(
                 {group: optax.scale(-peak * share) for group, peak in peaks.items()},
-                _by_name(lambda name: str(depth_of(name))),
+                _by_name(lambda name: str(depth_of(name, self.layers))),
             ),
         )
 

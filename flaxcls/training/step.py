@@ -84,7 +84,7 @@ def train_step(
         loss=loss,
         gradient_norm=optax.tree.norm(gradients),
         learning_rate=numbers.learning_rate * optimizer.rate_share(numbers, state.step),
-        examples=jnp.count_nonzero(batch.weights),
+        examples=jnp.count_nonzero(batch.weights.any(axis=-1)),
         tokens=jnp.count_nonzero(batch.inputs.segment_ids >= 0),
     )
     state = TrainState(state.step + 1, optax.apply_updates(state.weights, updates), optimizer_state)

@@ -1,0 +1,105 @@
+"""Second sentences that speak of the labels (Yu, Su and Luo 2019, BERT4TC), and their keywords."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from flaxcls.data.corpus import Corpus
+from flaxcls.data.labels import fold_label
+from flaxcls.data.outputs import Output
+from flaxcls.data.rows import listing, quote
+from flaxcls.errors import UserError
+from flaxcls.files import read_json
+from flaxcls.paths import user_path
+
+LABEL = "{label}"
+MOST_CANDIDATES = 500
+_MOST_ROWS_MINED = 100_000
+_CHINESE = "\u3400-\u9fff"
+# A word, or each two Chinese characters in a row.
+_TERM = re.compile(rf"(?=([{_CHINESE}]{{2}}))|([^\W\d_{_CHINESE}]{{2,}})")
+
+
+def fixed_sentence(corpus: Corpus, options: ConfigDict) -> str:
+    """`data.second_sentence`, in which `{label}` stands for the positive label's description."""
+    sentence = options.second_sentence or ""
+    if LABEL not in sentence:
+        return sentence
+    if not all(output.has_positive for output in corpus.outputs):
+        raise UserError(
+            f"{LABEL} in data.second_sentence stands for data.positive, which is not set. To pair "
+            "each text with every label, use data.candidates."
+        )
+    return sentence.replace(LABEL, _descriptions(corpus, options)[1])
+
+
+def candidate_sentences(corpus: Corpus, options: ConfigDict) -> tuple[str, ...]:
+    """`data.candidates`, filled in for each label."""
+    if options.candidates is None:
+        return ()
+    return tuple(options.candidates.replace(LABEL, text) for text in _descriptions(corpus, options))
+
+
+def _descriptions(corpus: Corpus, options: ConfigDict) -> list[str]:
+    output, *others = corpus.outputs
+    if others or not 0 < len(output.labels) <= MOST_CANDIDATES:
+        raise UserError(
+            f"Sentences about labels need one column of up to {MOST_CANDIDATES} classes, and "
+            "neither aspects, several tasks nor a regression."
+        )
+    written = _written_descriptions(options.descriptions, output)
+    names = [written.get(fold_label(label), label.replace("_", " ")) for label in output.labels]
+    if not options.keywords:
+        return names
+    keywords = mine_keywords(corpus, options.keywords)
+    return [f"{name}: {', '.join(own)}" for name, own in zip(names, keywords, strict=True)]
+
+
+def _written_descriptions(given: str | None, output: Output) -> dict[str, str]:
+    if given is None:
+        return {}
+    if given.lower().endswith(".json") and "=" not in given:
+        pairs = read_json(user_path(given))
+    else:
+        pairs = dict(pair.partition("=")[::2] for pair in given.split("|"))
+    if not (isinstance(pairs, dict) and all(isinstance(v, str) and v for v in pairs.values())):
+        raise UserError(
+            "data.descriptions must be LABEL=TEXT pairs joined by |, or a .json file of one object."
+        )
+    for label in pairs:
+        if fold_label(label) not in map(fold_label, output.labels):
+            raise UserError(
+                f"data.descriptions names {quote(label)}, which is not among the labels: "
+                f"{listing(output.labels)}."
+            )
+    return {fold_label(label): text.strip() for label, text in pairs.items()}
+
+
+def mine_keywords(corpus: Corpus, count: int) -> list[list[str]]:
+    """For each label, the terms of train that most mark it, by the chi-squared statistic."""
+    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.feature_selection import chi2
+
+    (output,), train = corpus.outputs, corpus.splits["train"]
+    rows = np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS_MINED]
+    vectorizer = CountVectorizer(analyzer=_terms, binary=True)
+    try:
+        found = vectorizer.fit_transform([train.texts[row] for row in rows])
+    except ValueError:
+        raise UserError("data.keywords finds no words in the training texts.") from None
+    terms, targets = vectorizer.get_feature_names_out(), train.targets[0][rows]
+    everywhere = np.asarray(found.mean(axis=0)).ravel()
+    keywords = []
+    for place in range(output.width):
+        has = targets == place if targets.ndim == 1 else targets[:, place] == 1
+        is_commoner = has @ found > everywhere * has.sum()
+        strength = np.nan_to_num(chi2(found, has)[0]) if is_commoner.any() else everywhere
+        best = np.argsort(-strength * is_commoner, kind="stable")[:count]
+        keywords.append(terms[best[is_commoner[best]]].tolist())
+    return keywords
+
+
+def _terms(text: str) -> Sequence[str]:
+    return [pair or word for pair, word in _TERM.findall(text.casefold())]

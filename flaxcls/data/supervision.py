@@ -1,0 +1,70 @@
+"""The targets of a step's examples, and each one's share of the step's loss."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from flaxcls.data.outputs import Output, Targets
+
+
+class Supervision:
+    """A task's loss is the mean over its outputs, each on the examples that it has a truth for.
+
+    It counts by the task's weight, and by the task's share of the step's examples. A regression
+    is trained on standard scores, so that its units do not matter.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Output],
+        targets: Sequence[Targets],
+        task_weights: Mapping[str, float] | None = None,
+    ) -> None:
+        self.outputs, self._targets = tuple(outputs), targets
+        self._known = np.stack(list(map(Output.known, outputs, targets)), axis=1)
+        tasks = np.array([output.task for output in outputs])
+        self._same_task = tasks[:, None] == tasks
+        weights = np.array([(task_weights or {}).get(task, 1) for task in tasks])
+        self._output_weights = weights / self._same_task.sum(0)
+        self._in_task = self._known @ self._same_task
+        self._moments = [
+            (np.nanmean(own), np.nanstd(own) or 1) if output.kind == "regression" else (0, 1)
+            for output, own in zip(outputs, targets, strict=True)
+        ]
+        widths = [output.width for output in outputs]
+        self.shift, self.scale = np.repeat(np.array(self._moments, np.float32), widths, axis=0).T
+
+    def __call__(
+        self, slots: Int[np.ndarray, "*slots"], step: Int[np.ndarray, " examples"]
+    ) -> tuple[Float[np.ndarray, "*slots columns"], Float[np.ndarray, "*slots outputs"]]:
+        """For the examples in `slots`, -1 where empty, when the whole step has `step`."""
+        columns = []
+        for output, targets in zip(self.outputs, self._targets, strict=True):
+            own = targets[slots].reshape(*slots.shape, -1)
+            is_class = output.kind == "single_label"
+            columns.append(own == np.arange(output.width) if is_class else np.nan_to_num(own))
+        dense = (np.concatenate(columns, axis=-1, dtype=np.float32) - self.shift) / self.scale
+        shares = self._output_weights * self._in_task[step].sum(0) / len(step)
+        shares /= np.maximum(1, self._known[step].sum(0))
+        weights = shares * (self._known[slots] & (slots >= 0)[..., None])
+        return dense, weights.astype(np.float32)
+
+    def prior_logits(self) -> Float[np.ndarray, " columns"]:
+        """Where the output's bias starts. A rare label would spend the first epoch finding it."""
+
+        def prior(output: Output, targets: Targets) -> np.ndarray:
+            if output.kind != "multi_label":
+                return np.zeros(output.width)
+            known = targets[output.known(targets)]
+            return np.log((known.sum(0) + 1) / ((1 - known).sum(0) + 1))
+
+        return np.concatenate(list(map(prior, self.outputs, self._targets)), dtype=np.float32)
+
+
+def of_matches(output: Output, targets: Targets) -> Supervision:
+    """For texts paired with each of `output`'s labels: whether the label is a true one."""
+    if output.kind == "single_label":
+        targets = targets[:, None] == np.arange(output.width)
+    match = Output("match", "multi_label", ("match",))
+    return Supervision([match], [targets.reshape(-1, 1).astype(np.float32)])
