@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import AxisType, Mesh
 from ml_collections import ConfigDict
 
 from flaxcls.errors import OutOfMemoryError, UserError
@@ -31,7 +31,9 @@ class Devices:
         self.hosts = Hosts() if local else Hosts.everyone()
         self.own_shards = range(own[0], own[-1] + 1)
         self.platform: str = devices[0].platform
-        self.layout = Layout(Mesh(devices, (AXIS,)), fully_sharded and self.count > 1)
+        self.layout = Layout(
+            Mesh(devices, (AXIS,), (AxisType.Auto,)), fully_sharded and self.count > 1
+        )
         if (self.platform, self.count) == ("cpu", 1):
             # Much faster there, but JAX 0.10 cannot compile it for several devices.
             self.layout = dataclasses.replace(self.layout, generator="philox4x32")

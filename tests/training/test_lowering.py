@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 import transformers
-from jax.sharding import AbstractMesh, Mesh
+from jax.sharding import AbstractMesh, AxisType, Mesh
 
 from flaxcls.data.batches import pack, training_batch
 from flaxcls.data.packing import plan_prediction
@@ -33,7 +33,7 @@ LARGE = read_architecture(
         hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
     ).to_dict()
 )
-EIGHT = AbstractMesh((8,), (AXIS,))
+EIGHT = AbstractMesh((8,), (AXIS,), (AxisType.Auto,))
 LENGTHS = np.random.default_rng(0).integers(5, 400, 256)
 IDS = np.ones(LENGTHS.sum(), np.int32)
 TOKENS = Tokens(IDS, IDS, np.cumsum(LENGTHS) - LENGTHS, LENGTHS, LENGTHS)
