@@ -48,6 +48,11 @@ def fold_name(name: str) -> str:
     return re.sub(r" \(\d+\)$|[\s_\-\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def split_names(option: str | None) -> list[str]:
+    """The columns that `data.aspects` lists. `all` lists none."""
+    return [] if option is None or option.lower() == "all" else filled(re.split("[,，]", option))
+
+
 def filled(cells: Sequence[str]) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 

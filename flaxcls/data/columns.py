@@ -1,4 +1,4 @@
-"""Decides which columns hold the text, its pair, the label and the group."""
+"""Decides which columns hold the text, its pair, the labels and the group."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,12 @@ from ml_collections import ConfigDict
 
 from flaxcls.data import clues
 from flaxcls.data.headers import transpose
+from flaxcls.data.labels import group_by_classes
 from flaxcls.data.rows import SAMPLE_ROWS, Table, listing, quote
+from flaxcls.data.values import are_measurements, are_numbers
 from flaxcls.errors import UserError, did_you_mean
+
+_MOST_SHARED_CLASSES = 12
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,19 @@ class Columns:
     text_pair: str | None = None
     label: str | None = None
     group: str | None = None
+    aspects: tuple[str, ...] = ()  # in place of `label`; one that a further file lacks is ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "aspects", tuple(self.aspects))  # JSON gives a list
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The column of each output."""
+        return self.aspects or (self.label or "",)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.text, self.text_pair, *self.labels, self.group)))
 
 
 def find_columns(
@@ -27,12 +44,20 @@ def find_columns(
 
     With `labelled=False`, `label` is None unless the table plainly has one.
     """
-    finder = _Finder(table)
+    finder = _Finder(table, numeric=options.kind == "regression")
+    has_aspects = bool(trained_on.aspects) if trained_on else options.aspects is not None
+    if has_aspects and options.label is not None:
+        raise UserError(
+            "--config.data.label cannot be used with data.aspects, where each aspect has its own "
+            "column."
+        )
     single = options.text_pair is not None and options.text_pair.lower() == "none"
     text = finder.given("text", options.text)
     pair = None if single else finder.given("text_pair", options.text_pair)
     label = finder.given("label", options.label, required=labelled)
     group = finder.given("group", options.group, required=labelled and trained_on is None)
+    aspects: Sequence[str | None] = ()
+    listed = clues.split_names(options.aspects)
 
     if trained_on is not None:
         if (pair and not trained_on.text_pair) or (single and trained_on.text_pair):
@@ -43,10 +68,13 @@ def find_columns(
             text = text or finder.named(trained_on.text)
             pair = pair or finder.named(trained_on.text_pair)
             label = label or finder.named(trained_on.label)
+            aspects = [finder.named(name) for name in trained_on.aspects]
+    if not any(aspects) and (trained_on is None or len(listed) == len(trained_on.aspects)):
+        aspects = [finder.given("aspects", name, required=trained_on is None) for name in listed]
 
     if not single and not (text and pair):
         text, pair = finder.named_pair(text, pair)
-    seek_label = options.label is None
+    seek_label = options.label is None and not has_aspects
     if seek_label:
         label = label or finder.by_name(clues.LABEL_NAMES, "label" if labelled else None)
     if trained_on is not None and trained_on.text_pair and not (text and pair):
@@ -54,15 +82,32 @@ def find_columns(
     text = text or finder.by_name(clues.TEXT_NAMES, "text")
     text = text or finder.text_by_content(needs_words=trained_on is not None and table.has_header)
     if seek_label and label is None and (labelled or not table.has_header):
-        label = finder.label_by_content(required=labelled)
-    return Columns(text, pair, label, group)
+        aspects = finder.aspects_by_content() if labelled and trained_on is None else ()
+        label = None if aspects else finder.label_by_content(required=labelled)
+    if has_aspects and not any(aspects):
+        if trained_on is None:
+            aspects = finder.all_aspects()
+        elif labelled:
+            raise UserError(
+                f"{table.name} has no column for any of the aspects {listing(trained_on.aspects)}. "
+                f"Its columns are {listing(table.columns)}."
+            )
+    if any(aspects) and options.positive:
+        raise UserError(
+            f"--config.data.positive needs one label column, and {table.name} is read as the "
+            f"aspects {listing(filter(None, aspects))}. Name one with --config.data.label=..., "
+            "in place of data.aspects."
+        )
+    return Columns(
+        text, pair, label, group, tuple(x or "" for x in aspects) if any(aspects) else ()
+    )
 
 
 class _Finder:
     """Hands out a table's columns, each to one role."""
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, numeric: bool) -> None:
+        self.table, self.numeric = table, numeric
         sample = [cells for _, cells in islice(table.rows(), SAMPLE_ROWS)]
         self.cells = dict(zip(table.columns, transpose(sample), strict=True))
         self.free = list(table.columns)
@@ -95,7 +140,8 @@ class _Finder:
         if not trained_on.text.isdecimal():
             return self.table.has_header
         texts = {name for name in (trained_on.text, trained_on.text_pair) if name}
-        return texts <= set(self._texts()) and trained_on.label in set(self.free) - {*self._texts()}
+        others = set(self.free) - {*self._texts()}
+        return texts <= set(self._texts()) and others.issuperset(trained_on.labels)
 
     def named(self, name: str | None) -> str | None:
         if name in self.free:
@@ -142,9 +188,25 @@ class _Finder:
             raise self._error("has no column that is obviously the text.", *roles)
         return self._take(candidates[0])
 
+    def all_aspects(self) -> list[str]:
+        found = {name for group in self._class_groups() for name in group}
+        found = set(self._numbers()) if self.numeric else found.union(self._numbers())
+        if not found:
+            raise self._error("has no columns that obviously hold classes.", "aspects")
+        return [name for name in self.free if name in found]
+
+    def aspects_by_content(self) -> list[str]:
+        """The columns that share one small set of classes, if most columns of classes do."""
+        groups = self._class_groups() if len(self._categories()) > 1 else []
+        largest = max(groups, key=len, default=[])
+        classes = {cell for name in largest for cell in self.cells[name]}
+        if len(largest) < 2 or 2 * len(largest) <= sum(map(len, groups)):
+            return []
+        return [x for x in self.free if x in largest and len(classes) <= _MOST_SHARED_CLASSES]
+
     def label_by_content(self, required: bool) -> str | None:
         possible = self._possible()
-        candidates = [name for name in possible if clues.holds_categories(self.cells[name])]
+        candidates = self._numbers() if self.numeric else self._categories() or self._numbers()
         if not candidates and required and len(self.table.columns) == 2:
             candidates = possible
         if len(candidates) == 1:
@@ -159,6 +221,28 @@ class _Finder:
             "divides them, as in --config.data.separator=_!_, or describe the line, as in "
             r"--config.data.pattern='(?P<label>\S+) (?P<text>.+)'."
         )
+
+    def _categories(self) -> list[str]:
+        return [name for name in self._possible() if clues.holds_categories(self.cells[name])]
+
+    def _numbers(self) -> list[str]:
+        suits = are_numbers if self.numeric else are_measurements
+        return [name for name in self._possible() if suits(self.cells[name])]
+
+    def _class_groups(self) -> list[list[str]]:
+        """A rare aspect may show one class, or none so far, so it counts by what it shares."""
+        blank = {name: self.table.columns.index(name) for name in self.free if not self.cells[name]}
+        for _, cells in self.table.rows() if blank else ():
+            for name, index in blank.items():
+                if cells[index].strip() and len(self.cells[name]) < SAMPLE_ROWS:
+                    self.cells[name].append(cells[index].strip())
+        varied = {name for name in self._categories() if len(set(self.cells[name])) > 1}
+        # Row numbers would otherwise include every set of numbered classes.
+        few = [x for x in self._possible() if len(set(self.cells[x])) <= _MOST_SHARED_CLASSES]
+        groups = group_by_classes(
+            {x: set(self.cells[x]) for x in self.free if x in {*varied, *few}}
+        )
+        return [group for group in groups if varied.intersection(group)]
 
     def _possible(self) -> list[str]:
         ids = self._called(clues.ID_NAMES, self.free)
@@ -190,6 +274,8 @@ class _Finder:
     def _error(self, problem: str, *roles: str) -> UserError:
         table = self.table
         flags = " and, for a pair, ".join(f"--config.data.{role}=..." for role in roles)
+        if roles == ("label",):
+            flags += " or, for several label columns, --config.data.aspects=..."
         if table.has_header:
             columns = listing(table.columns)
         else:

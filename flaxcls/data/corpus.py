@@ -2,26 +2,35 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import xxhash
-from jaxtyping import Bool, Int, Int32
+from jaxtyping import Bool, Int
 from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns, find_columns
 from flaxcls.data.examples import Examples, check_named_labels, read_examples
 from flaxcls.data.headers import transpose
-from flaxcls.data.labels import Relabelling, check_classes, count_labels, fold_label, name_classes
-from flaxcls.data.outputs import Output, Targets
+from flaxcls.data.labels import fold_label
+from flaxcls.data.outputs import Kind, Output, Targets
 from flaxcls.data.rows import SAMPLE_ROWS, Table, listing
 from flaxcls.data.sources import SPLITS, Source, SplitSet, choose_split, is_split_set
-from flaxcls.data.splits import carve, find_clusters, take_share
-from flaxcls.data.summaries import count_duplicates, label_notes, measure_lengths, overlap_notes
+from flaxcls.data.splits import carve, find_clusters, find_strata, take_share
+from flaxcls.data.summaries import (
+    count_duplicates,
+    count_multi_label_rows,
+    label_notes,
+    measure_lengths,
+    overlap_notes,
+    shape_notes,
+    summarise_targets,
+)
 from flaxcls.data.tables import open_tables
+from flaxcls.data.targets import find_outputs, find_targets
 from flaxcls.errors import UserError
 
 
@@ -63,7 +72,9 @@ class Corpus:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = xxhash.xxh3_128(repr(self.outputs).encode())
+        # Names only tell outputs apart, so renaming a lone label column changes nothing.
+        outputs = self.outputs if self.outputs[1:] else (replace(self.outputs[0], name=""),)
+        digest = xxhash.xxh3_128(repr(outputs).encode())
         for name, split in self.splits.items():
             digest.update(f"{name} {split.text_fingerprint}".encode())
             for targets in split.targets:
@@ -79,20 +90,21 @@ def read_corpus(
     `tests` are further sets to score, each the `test` of its own options.
     """
     notes: list[str] = []
-    sources, columns, labels = _read_sources(_find_sources(source, options, notes), options, notes)
-    classes = {name: read.classes(labels, "the labels of train") for name, read in sources.items()}
+    sources, columns, outputs = _read_sources(_find_sources(source, options, notes), options, notes)
+    owner = "the labels of train"
+    targets = {name: find_targets(read, outputs, owner) for name, read in sources.items()}
     tests = tests or {}
     for name, own in tests.items():
         with _naming_the_options_of(name):
-            sources[name] = _read_for_scoring(own.test, own, labels, columns)
-            classes[name] = sources[name].classes(labels, "the labels of train")
+            sources[name] = _read_for_scoring(own.test, own, options.kind, outputs, columns)
+            targets[name] = find_targets(sources[name], outputs, owner)
             check_named_labels(own, [sources[name]], inherited=options)
     check_named_labels(options, sources.values())
-    targets = {name: _first_classes(rows) for name, rows in classes.items()}
-    carved = _carve_missing(sources, targets["train"], options, notes)
+    strata = find_strata(outputs, targets["train"])
+    carved = _carve_missing(sources, strata, options, notes)
     identities, rows = sources["train"].identities, carved["train"]
     if (share := options.train_fraction) < 1:
-        kept = take_share(targets["train"][rows], identities[rows], share, options.split_seed)
+        kept = take_share(strata[rows], identities[rows], share, options.split_seed)
         notes.append(f"data.train_fraction keeps {len(kept):,} of {len(rows):,} training rows.")
         carved["train"] = rows[kept]
     in_train = identities[carved["train"]]
@@ -109,42 +121,46 @@ def read_corpus(
         if origin != "train":
             seen = np.isin(examples.identities, in_train)
         splits[name] = _select(examples, targets[origin], rows, seen)
-        counts = count_labels(classes[origin][row] for row in rows.tolist())
         split_summaries[name] = {
             "rows": len(rows),
             "carved": origin != name,
-            "labels": {label: counts[place] for place, label in enumerate(labels)},
+            **summarise_targets(outputs, [splits[name].targets], bool(columns.aspects)),
             "seen_in_train": int(seen.sum()),
         }
 
-    multi_label_rows = sum(len(row) > 1 for row in chain(*classes.values()))
+    kinds = {output.kind for output in outputs}
+    notes += shape_notes(columns, outputs, options)
     summary = {
         "rows": sum(map(len, splits.values())),
-        "labels": {x: sum(s["labels"][x] for s in split_summaries.values()) for x in labels},
-        "columns": asdict(columns),
+        "kind": outputs[0].kind if len(kinds) == 1 else "mixed",
+        **summarise_targets(outputs, [s.targets for s in splits.values()], bool(columns.aspects)),
+        "columns": {role: name for role, name in asdict(columns).items() if name != ()},
         "sources": {name: examples.describe() for name, examples in sources.items()},
         "splits": split_summaries,
-        **count_duplicates(sources["train"], classes["train"]),
-        "multi_label_rows": multi_label_rows,
+        **count_duplicates(sources["train"], outputs, targets["train"]),
+        "multi_label_rows": count_multi_label_rows(sources.values()),
         "characters": measure_lengths(sources.values()),
-        "notes": notes + overlap_notes(sources) + label_notes(sources, labels),
+        "notes": notes + overlap_notes(sources) + label_notes(sources, outputs),
     }
-    output = Output(columns.label or "", "single_label", labels, bool(options.positive))
-    return Corpus(splits, (output,), columns, summary)
+    return Corpus(splits, outputs, columns, summary)
 
 
 def read_evaluation_split(
     source: Source,
     options: ConfigDict,
-    labels: Sequence[str],
+    outputs: Sequence[Output],
     trained_on: Columns,
     split: str | None = None,
     inherited: ConfigDict | None = None,
 ) -> tuple[Split, dict[str, Any]]:
-    """Rows to score a model on, and an account of them. A folder gives test, or else dev."""
-    examples = _read_for_scoring(source, options, labels, trained_on, split)
+    """Rows to score a model on, and an account of them. A folder gives test, or else dev.
+
+    `outputs` are one task's, in the order of `trained_on.labels`. `inherited` is training's `data`.
+    """
+    kind = (inherited or options).kind
+    examples = _read_for_scoring(source, options, kind, outputs, trained_on, split)
     check_named_labels(options, [examples], inherited)
-    targets = _first_classes(examples.classes(labels, "the model's labels"))
+    targets = find_targets(examples, outputs, "the model's labels")
     rows, unseen = np.arange(len(examples)), np.zeros(len(examples), bool)
     return _select(examples, targets, rows, unseen), examples.describe()
 
@@ -152,14 +168,15 @@ def read_evaluation_split(
 def _read_for_scoring(
     source: Source,
     options: ConfigDict,
-    labels: Sequence[str],
+    kind: Kind | None,
+    outputs: Sequence[Output],
     trained_on: Columns,
     split: str | None = None,
 ) -> Examples:
     def read(name: str, member: Source, labelled: bool = True) -> Examples:
-        table = open_tables({name: member}, options, astuple(trained_on))[name]
+        table = open_tables({name: member}, options, trained_on.names)[name]
         columns = find_columns(table, options, labelled=labelled, trained_on=trained_on)
-        return read_examples(table, columns, options, labels)
+        return read_examples(table, columns, options, kind, outputs)
 
     if not is_split_set(source):
         if split is not None:
@@ -173,12 +190,6 @@ def _read_for_scoring(
             test = "test" in split_set and read("test", split_set["test"], labelled=False)
             examples = test or read("dev", split_set["dev"])
     examples.require_rows()
-    for line, names in zip(examples.lines, examples.labels, strict=True):
-        if len(names) > 1:
-            raise UserError(
-                f"{examples.table.place(line)}: the row has several labels, {listing(names)}, but "
-                "the model gives one to each text."
-            )
     return examples
 
 
@@ -209,43 +220,42 @@ def _find_sources(source: Source | None, options: ConfigDict, notes: list[str]) 
 
 def _read_sources(
     sources: Mapping[str, Source], options: ConfigDict, notes: list[str]
-) -> tuple[dict[str, Examples], Columns, tuple[str, ...]]:
+) -> tuple[dict[str, Examples], Columns, tuple[Output, ...]]:
     """The splits that have labels. Train alone decides the columns and the classes."""
     tables = open_tables(sources, options)
     table = tables.pop("train")
     columns = find_columns(table, options)
-    train = read_examples(table, columns, options)
+    train = read_examples(table, columns, options, options.kind)
     train.require_rows()
-    labels = name_classes(count_labels(train.labels))
-    check_classes(labels, len(train), f"The column {columns.label!r} of {table.name}")
-    labels = Relabelling(None, options.positive).classes or labels
+    outputs = find_outputs(train, columns, options)
+    separators = [column.separator for column in train.labels]
 
     read = {"train": train}
     for name, table in tables.items():
         found = find_columns(table, options, labelled=False, trained_on=columns)
-        read[name] = read_examples(table, found, options, labels, train.label_separator)
+        read[name] = read_examples(table, found, options, options.kind, outputs, separators)
         if not read[name]:
-            lack = "labelled rows" if found.label else f"column {columns.label!r}"
+            lack = "labelled rows" if any(found.labels) else f"column {listing(columns.labels, 3)}"
             # Only a folder's split with hidden labels, as in GLUE, gives way to carved rows.
-            if options[name] or (not found.label and _has_column_of(labels, table)):
+            if options[name] or (not any(found.labels) and _has_column_of(outputs, table)):
                 raise UserError(
                     f"{table.name} has no {lack}. Its columns are {listing(table.columns)}."
                 )
             notes.append(
                 f"The supplied {name} split ({table.name}) is set aside: it has no {lack}."
             )
-    return {name: examples for name, examples in read.items() if examples}, columns, labels
+    return {name: examples for name, examples in read.items() if examples}, columns, outputs
 
 
-def _has_column_of(labels: Sequence[str], table: Table) -> bool:
+def _has_column_of(outputs: Sequence[Output], table: Table) -> bool:
     columns = transpose([cells for _, cells in islice(table.rows(), SAMPLE_ROWS)])
-    classes = set(map(fold_label, labels))
+    classes = {fold_label(label) for output in outputs for label in output.labels}
     return any(cells and classes.issuperset(map(fold_label, cells)) for cells in columns)
 
 
 def _carve_missing(
     sources: Mapping[str, Examples],
-    targets: Int32[np.ndarray, " rows"],
+    strata: Int[np.ndarray, " rows"],
     options: ConfigDict,
     notes: list[str],
 ) -> dict[str, Int[np.ndarray, " _rows"]]:
@@ -259,7 +269,7 @@ def _carve_missing(
             raise UserError("--config.data.group has no effect, as no split is carved from train.")
         return {"train": np.arange(len(train))}
     clusters = find_clusters(train.identities, train.groups)
-    carved = carve(targets, clusters, fractions, options.split_seed)
+    carved = carve(strata, clusters, fractions, options.split_seed)
     for name, fraction in fractions.items():
         size, wanted = len(carved[name]), fraction * len(train)
         if not size or abs(size - wanted) > max(wanted / 2, 2):
@@ -270,13 +280,9 @@ def _carve_missing(
     return {name: rows for name, rows in carved.items() if len(rows)}
 
 
-def _first_classes(classes: Sequence[tuple[int, ...]]) -> Int32[np.ndarray, " rows"]:
-    return np.array([row[0] for row in classes], np.int32)
-
-
 def _select(
     examples: Examples,
-    targets: Int32[np.ndarray, " source_rows"],
+    targets: Sequence[Targets],
     rows: Int[np.ndarray, " rows"],
     seen: Bool[np.ndarray, " rows"],
 ) -> Split:
@@ -285,6 +291,5 @@ def _select(
 
     pairs, groups = (column and cells(column) for column in (examples.pairs, examples.groups))
     clusters = find_clusters(examples.identities[rows], groups)
-    return Split(
-        cells(examples.texts), pairs, (targets[rows],), examples.lines[rows], seen, clusters
-    )
+    chosen = tuple(own[rows] for own in targets)
+    return Split(cells(examples.texts), pairs, chosen, examples.lines[rows], seen, clusters)

@@ -4,9 +4,9 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,9 @@ from jaxtyping import Int, UInt64
 from ml_collections import ConfigDict
 
 from flaxcls.data.columns import Columns
-from flaxcls.data.labels import (
-    ClassLimit,
-    Relabelling,
-    find_separator,
-    fold_label,
-    named_separator,
-    split_cell,
-)
+from flaxcls.data.label_columns import LabelColumn, labels_to_skip, read_column
+from flaxcls.data.labels import ClassLimit, Relabelling, fold_label, named_separator, spelling
+from flaxcls.data.outputs import Kind, Output
 from flaxcls.data.rows import Table, listing, quote
 from flaxcls.data.texts import cell_text, check_size, text_hashes
 from flaxcls.errors import UserError, did_you_mean
@@ -35,11 +30,9 @@ class Examples:
     texts: list[str]
     pairs: list[str] | None
     groups: list[str] | None
-    labels: list[tuple[str, ...]]
+    labels: list[LabelColumn]  # for each output
     lines: Int[np.ndarray, " rows"]
     skipped: Counter[str]
-    labels_as_written: dict[str, str]  # by their folded form, skipped rows' too
-    label_separator: str | None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -63,72 +56,58 @@ class Examples:
             reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.skipped.items())
             raise UserError(f"{self.table.name} has no rows with a text and a label ({reasons}).")
 
-    def classes(self, labels: Sequence[str], owner: str) -> list[tuple[int, ...]]:
-        """Each row's places in `labels`, matched by name. `owner` says whose labels they are."""
-        places = {fold_label(label): place for place, label in enumerate(labels)}
-        distinct = dict.fromkeys(self.labels)
-        names = dict.fromkeys(chain.from_iterable(distinct))
-        if unseen := [name for name in names if fold_label(name) not in places]:
-            name, *others = unseen
-            first = next(row for row, names in enumerate(self.labels) if name in names)
-            raise UserError(
-                f"{self.table.place(self.lines[first])}: the label {quote(name)} is not among "
-                f"{owner}: {listing(labels)}."
-                + (f" Nor are {listing(others, 10)}." if others else "")
-                + " Correct it, rename it with --config.data.label_map=OLD=NEW, or leave such rows "
-                "out with "
-                f"--config.data.skip_labels={'|'.join([name, *others[:10]])!r}."
-            )
-        found = {row: tuple(places[fold_label(name)] for name in row) for row in distinct}
-        return [found[row] for row in self.labels]
-
 
 def read_examples(
     table: Table,
     columns: Columns,
     options: ConfigDict,
-    known_labels: Sequence[str] = (),
-    label_separator: str | None = None,
+    kind: Kind | None,
+    outputs: Sequence[Output] = (),
+    separators: Sequence[str | None] = (),
 ) -> Examples:
-    """`known_labels` and `label_separator` are those of the training data, once it is read."""
-    unwanted = set(map(fold_label, labels_to_skip(options)))
+    """`kind` is training's `data.kind`. `outputs` and `separators` are train's, once it is read."""
+    names = columns.labels if any(columns.labels) else ("",) * max(len(outputs), 1)
+    kinds: list[Kind | None] = [output.kind for output in outputs] or [kind] * len(names)
+    known_labels = [output.labels for output in outputs] or [()] * len(names)
+    separators = separators or [None] * len(names)
     relabel = Relabelling(options.label_map, options.positive)
-    limit = ClassLimit(
-        f"The column {columns.label!r} of {table.name}",
-        label_separator or named_separator(options.label_separator),
-        spare=math.inf if relabel.classes else len(unwanted) + len(relabel.new_names),
-    )
-    lines, (texts, pairs, label_cells, groups), skipped = _read_cells(table, columns, limit)
-    distinct = dict.fromkeys(label_cells)
-    separator = label_separator or find_separator(distinct, options.label_separator, known_labels)
-    usable, reasons, as_written = {}, {}, dict[str, str]()
-    for cell in distinct:
-        labels = {fold_label(label): label for label in split_cell(cell, separator)}
-        as_written |= {fold_label(cell): cell, **labels}
-        if not labels:
-            reasons[cell] = "no label"
-        elif unwanted & {*labels, fold_label(cell)}:
-            reasons[cell] = "label in data.skip_labels"
-        else:
-            usable[cell] = relabel(labels.values())
-    if usable and relabel.classes and (relabel.classes[1],) not in usable.values():
-        raise UserError(
-            f"No row of {table.name} has the positive label {quote(options.positive)}; its labels "
-            f"are {listing(filter(None, as_written.values()))}. If one of them means the same, "
-            f"set --config.data.label_map={f'THAT={options.positive}'!r}."
+    spare = len(labels_to_skip(options)) + len(relabel.new_names)
+    limits = [
+        ClassLimit(
+            f"The column {name!r} of {table.name}",
+            separator or named_separator(options.label_separator),
+            spare=math.inf if relabel.classes or own == "regression" else spare,
+            may_be_regression=own is None,
         )
-    skipped.update(reasons[cell] for cell in label_cells if cell in reasons)
-    kept = [cell in usable for cell in label_cells]
+        for name, own, separator in zip(names, kinds, separators, strict=True)
+    ]
+    lines, (texts, pairs, groups), found, skipped = _read_cells(table, columns, names, limits)
+    labels = [
+        read_column(
+            list(distinct),
+            np.array(codes, np.int32),
+            options,
+            kind=kinds[place],
+            known_labels=known_labels[place],
+            separator=separators[place],
+            blank_is_known=kind == "multi_label" and not columns.aspects,
+        )
+        for place, (distinct, codes) in enumerate(found)
+    ]
+    if relabel.classes and not labels[0].numeric:
+        _require_positive(table, labels[0], options.positive)
+    kept = np.any([column.sizes >= 0 for column in labels], axis=0)
+    unwanted = np.any([column.unwanted[column.codes[~kept]] for column in labels], axis=0)
+    skipped.update("label in data.skip_labels" if named else "no label" for named in unwanted)
+    keep = kept.tolist()
     return Examples(
         table,
-        texts=list(compress(texts, kept)),
-        pairs=list(compress(pairs, kept)) if columns.text_pair else None,
-        groups=list(compress(groups, kept)) if columns.group else None,
-        labels=[usable[cell] for cell in compress(label_cells, kept)],
-        lines=np.array(lines, np.int64)[np.array(kept, bool)],
+        texts=list(compress(texts, keep)),
+        pairs=list(compress(pairs, keep)) if columns.text_pair else None,
+        groups=list(compress(groups, keep)) if columns.group else None,
+        labels=[replace(column, codes=column.codes[kept]) for column in labels],
+        lines=np.array(lines, np.int64)[kept],
         skipped=skipped,
-        labels_as_written=as_written,
-        label_separator=separator,
     )
 
 
@@ -136,7 +115,8 @@ def check_named_labels(
     options: ConfigDict, sources: Iterable[Examples], inherited: ConfigDict | None = None
 ) -> None:
     """Refuses a label in the options that no file has, since it is probably misspelt."""
-    written = {key: name for read in sources for key, name in read.labels_as_written.items()}
+    columns = (column for read in sources for column in read.labels)
+    written = {key: name for column in columns for key, name in column.as_written.items()}
     renamed = Relabelling(options.label_map, None).new_names
     for option, labels in (("skip_labels", labels_to_skip(options)), ("label_map", renamed)):
         for label in () if inherited and inherited[option] == options[option] else labels:
@@ -147,36 +127,54 @@ def check_named_labels(
                 )
 
 
-def labels_to_skip(options: ConfigDict) -> list[str]:
-    return split_cell(options.skip_labels or "", "|")
+def _require_positive(table: Table, column: LabelColumn, positive: str) -> None:
+    counts = column.count()
+    if counts and spelling(positive) not in counts:
+        raise UserError(
+            f"No row of {table.name} has the positive label {quote(positive)}; its labels are "
+            f"{listing(filter(None, column.as_written.values()))}. If one of them means the same, "
+            f"set --config.data.label_map={f'THAT={positive}'!r}."
+        )
 
 
 def _read_cells(
-    table: Table, columns: Columns, limit: ClassLimit
-) -> tuple[Sequence[int], list[list[str]], Counter[str]]:
-    """The lines of the rows that have a text, and their texts, pairs, labels and groups."""
-    names = (columns.text, columns.text_pair, columns.label, columns.group)
-    text, pair, label, group = (table.columns.index(name) if name else None for name in names)
+    table: Table, columns: Columns, label_names: Sequence[str], limits: Sequence[ClassLimit]
+) -> tuple[Sequence[int], list[list[str]], list[tuple[Iterable[str], Sequence[int]]], Counter[str]]:
+    """The lines of the rows that have a text, and their texts, pairs and groups.
+
+    Each label column comes as its distinct cells and the rows' places among them.
+    """
+    names = (columns.text, columns.text_pair, columns.group, *label_names)
+    text, pair, group, *labels = (table.columns.index(name) if name else None for name in names)
     assert text is not None
-    lines, texts, pairs, labels, groups = array("q"), [], [], [], []
-    distinct: dict[str, str] = {}  # lets equal labels share one string
+    lines, texts, pairs, groups = array("q"), [], [], []
+    readers = [
+        (label, limit, dict[str, int](), array("i"))
+        for label, limit in zip(labels, limits, strict=True)
+    ]
+    header = [(label, table.columns[label]) for label in labels if label is not None]
     skipped: Counter[str] = Counter()
     for line, cells in table.rows():
         first = cell_text(cells[text])
         second = "" if pair is None else cell_text(cells[pair])
-        label_cell = "" if label is None else cells[label]
         if not first and not second:
             skipped["no text"] += 1
-        elif first == columns.text and label_cell.strip() == columns.label and table.has_header:
+        elif (
+            first == columns.text
+            and table.has_header
+            and any(cells[label].strip() == name for label, name in header)
+        ):
             skipped["repeated header"] += 1
         else:
             check_size(len(first) + len(second), table.place, line)
-            if label_cell not in distinct:
-                distinct[label_cell] = label_cell
-                limit.add(label_cell, len(lines) + 1)
             lines.append(line)
             texts.append(first)
             pairs.append(second)
-            labels.append(distinct[label_cell])
             groups.append("" if group is None else cells[group])
-    return lines, [texts, pairs, labels, groups], skipped
+            for label, limit, distinct, codes in readers:
+                cell = "" if label is None else cells[label]
+                if cell not in distinct:
+                    distinct[cell] = len(distinct)
+                    limit.add(cell, len(lines))
+                codes.append(distinct[cell])
+    return lines, [texts, pairs, groups], [reader[2:] for reader in readers], skipped

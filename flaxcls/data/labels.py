@@ -1,16 +1,18 @@
 """Turns label cells into classes: which spellings are one class, its name and its place."""
 
+import math
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 from flaxcls.data.clues import is_number
 from flaxcls.data.rows import listing
+from flaxcls.data.values import are_measurements, are_numbers
 from flaxcls.errors import UserError
 
-_Label = TypeVar("_Label", str, int)
+_Key = TypeVar("_Key")
 
 MOST_CLASSES = 5000
 _SEPARATORS = "|,;，；、"
@@ -39,12 +41,18 @@ def named_separator(option: str | None) -> str | None:
     return option and {"none": "", "space": " ", "tab": "\t"}.get(option.lower(), option)
 
 
-def find_separator(cells: Iterable[str], option: str | None, known: Iterable[str]) -> str | None:
-    """What divides several labels: `option`, or a mark between labels that also occur alone."""
+def find_separator(
+    cells: Iterable[str], option: str | None, known: Iterable[str], expected: bool = False
+) -> str | None:
+    """What divides several labels: `option`, or a mark between labels that also occur alone.
+
+    Where several labels are `expected`, any of the usual marks will do.
+    """
     if option is not None:
         return named_separator(option)
     classes = set(map(fold_label, known))
     keys = {cell: fold_label(cell) for cell in cells}
+    fallback = None
     for separator in _SEPARATORS:
         joined = {cell for cell, key in keys.items() if separator in cell and key not in classes}
         alone = classes.union(key for cell, key in keys.items() if cell not in joined)
@@ -52,7 +60,9 @@ def find_separator(cells: Iterable[str], option: str | None, known: Iterable[str
         obvious = [parts for parts in combinations if len(parts) > 1 and parts <= alone]
         if obvious and 2 * len(obvious) >= len(combinations):
             return separator
-    return None
+        if expected and not all(_LIST.fullmatch(cell.strip()) for cell in joined):
+            fallback = fallback or separator
+    return fallback
 
 
 def split_cell(cell: str, separator: str | None) -> list[str]:
@@ -79,12 +89,19 @@ class Relabelling:
         return tuple(distinct.values())
 
 
-def count_labels(rows: Iterable[tuple[_Label, ...]]) -> Counter[_Label]:
-    """How many rows have each label."""
-    counts: Counter[_Label] = Counter()
-    for labels, count in Counter(rows).items():
-        counts.update(dict.fromkeys(labels, count))
-    return counts
+def group_by_classes(columns: Mapping[_Key, Iterable[str]]) -> list[list[_Key]]:
+    """Columns that share their classes: each has most of its own in common with wider ones."""
+    classes = {key: set(map(fold_label, labels)) for key, labels in columns.items()}
+    groups: list[tuple[set[str], list[_Key]]] = []
+    for key, own in sorted(classes.items(), key=lambda item: -len(item[1])):
+        for shared, keys in groups:
+            if 2 * len(own & shared) > len(own):
+                shared.update(own)
+                keys.append(key)
+                break
+        else:
+            groups.append((own, [key]))
+    return [keys for _, keys in groups]
 
 
 def name_classes(spellings: Mapping[str, int]) -> tuple[str, ...]:
@@ -104,17 +121,24 @@ class ClassLimit:
     What divides several labels is not known yet, so only what precedes any such mark is counted.
     """
 
-    def __init__(self, where: str, separator: str | None, spare: float) -> None:
+    def __init__(
+        self, where: str, separator: str | None, spare: float, may_be_regression: bool
+    ) -> None:
         """`spare` labels may yet be skipped or merged."""
         self._where, self._separator, self._most = where, separator, MOST_CLASSES + spare
+        self._may_be_regression = may_be_regression
         self._found: dict[str, str] = {}
 
     def add(self, cell: str, rows: int) -> None:
+        if self._most == math.inf:
+            return
         for label in split_cell(cell, self._separator)[:1]:
             start = label if self._separator is not None else _ANY_SEPARATOR.split(label)[0]
             self._found.setdefault(fold_label(start), label)
         if len(self._found) > self._most:
-            raise _too_many(self._where, self._found.values(), f"its first {rows:,} rows")
+            if not (self._may_be_regression and are_measurements(self._found.values())):
+                raise _too_many(self._where, self._found.values(), f"its first {rows:,} rows")
+            self._most = math.inf
 
 
 def check_classes(labels: Collection[str], rows: int, where: str) -> None:
@@ -129,11 +153,13 @@ def check_classes(labels: Collection[str], rows: int, where: str) -> None:
 
 
 def _too_many(where: str, labels: Collection[str], rows: str) -> UserError:
+    regression = " If they are quantities to predict, set --config.data.kind=regression."
     return UserError(
         f"{where} has {len(labels):,} different values in {rows} ({listing(labels, 3)}), so it "
         "looks like ids or free text. Labels must repeat, and there can be at most "
         f"{MOST_CLASSES:,}. Set --config.data.label=... to the column that holds them, or "
         "--config.data.label_separator=... if a row has several."
+        + (regression if are_numbers(labels) else "")
     )
 
 

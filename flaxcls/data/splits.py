@@ -7,6 +7,10 @@ import numpy as np
 from jaxtyping import Int, UInt64
 
 from flaxcls.data.labels import fold_label
+from flaxcls.data.outputs import Output, Targets
+
+_MOST_BINS = 10
+_ROWS_PER_BIN = 20
 
 
 def find_clusters(
@@ -31,6 +35,21 @@ def find_clusters(
     ]
     links = coo_array((np.ones(len(texts)), (texts, anchors)), shape=(len(distinct),) * 2)
     return connected_components(links, directed=False)[1][texts]
+
+
+def find_strata(outputs: Sequence[Output], targets: Sequence[Targets]) -> Int[np.ndarray, " rows"]:
+    """Each row's rarest class over all the outputs. A regression's classes are its quantiles."""
+    rows, start = len(targets[0]), 0
+    strata, rarest = np.zeros(rows, np.int32), np.full(rows, rows + 1)
+    for output, own in zip(outputs, targets, strict=True):
+        known = output.known(own)
+        classes = _one_class(output, own if known.all() else own[known])
+        class_sizes = np.bincount(classes)
+        rarer = class_sizes[classes] < rarest[known]
+        changed, classes = np.flatnonzero(known)[rarer], classes[rarer]
+        strata[changed], rarest[changed] = start + classes, class_sizes[classes]
+        start += len(class_sizes)
+    return strata
 
 
 def carve(
@@ -72,6 +91,16 @@ def take_share(
     places = np.arange(len(order)) - np.searchsorted(classes, classes)
     quotas = np.maximum(1, np.rint(np.bincount(targets) * fraction))
     return np.sort(order[places < quotas[classes]])
+
+
+def _one_class(output: Output, targets: Targets) -> Int[np.ndarray, " rows"]:
+    if output.kind == "single_label":
+        return targets
+    if output.kind == "regression":
+        bins = min(_MOST_BINS, len(targets) // _ROWS_PER_BIN)
+        return np.searchsorted(np.quantile(targets, np.linspace(0, 1, bins + 1)[1:-1]), targets)
+    applies = (targets > 0)[:, np.argsort(targets.sum(0), kind="stable")]
+    return np.where(applies.any(1), applies.argmax(1), output.width)
 
 
 def _quotas(

@@ -33,7 +33,7 @@ def open_tables(
 ) -> dict[str, Table]:
     """The splits of one data set. Their formats may differ, and an option need only suit one."""
     given = (*names, options.text, options.text_pair, options.label, options.group)
-    expected = {name for name in given if name}
+    expected = {name for name in (*given, *clues.split_names(options.aspects)) if name}
     tables = {}
     for split, source in sources.items():
         table = tables[split] = _open(source, split, options, _header_finder(options, expected))

@@ -53,7 +53,7 @@ def test_a_pair_can_be_switched_off_or_grouped_by_its_first_text():
 @pytest.mark.parametrize(
     ("kinds", "header", "given", "message"),
     [
-        ("tll", "text,batch,shelf", {}, "'text', 'batch', 'shelf'. Set --config.data.label="),
+        ("tlp", "text,batch,shelf", {}, "'shelf'. Set --config.data.label=.*data.aspects="),
         ("tll", "text,topic,sentiment", {}, "could have its label in 'topic', 'sentiment'"),
         ("tll", "text,label,label", {}, r"'label', 'label \(2\)'"),
         ("ltt", None, {}, "--config.data.text=.*--config.data.text_pair="),

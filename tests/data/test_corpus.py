@@ -5,6 +5,7 @@ import pytest
 from flaxcls.config.building import build_config
 from flaxcls.data.columns import Columns
 from flaxcls.data.corpus import read_corpus, read_evaluation_split
+from flaxcls.data.outputs import Output
 from flaxcls.errors import UserError
 
 TRAIN = [f"training text {row},{'ab'[row % 2]}" for row in range(20)]
@@ -13,6 +14,10 @@ TRAINED_ON = Columns("text", None, "label")
 
 def options(**given):
     return build_config({"data": given}).data
+
+
+def model(*labels):
+    return (Output("label", "single_label", labels),)
 
 
 def sizes(corpus):
@@ -38,6 +43,7 @@ def test_the_summary_accounts_for_every_row(write, tmp_path):
     skipped = {"no text": 1, "no label": 1, "repeated header": 1, "label in data.skip_labels": 1}
     assert json.loads(json.dumps(corpus.summary)) == {
         "rows": 6,
+        "kind": "single_label",
         "labels": {"no": 1, "yes": 5},
         "columns": {"text": "text", "text_pair": None, "label": "label", "group": None},
         "sources": {
@@ -61,7 +67,7 @@ def test_the_summary_accounts_for_every_row(write, tmp_path):
     }
     split = corpus.splits["train"]
     assert split.texts == ["one", "ONE", "two", "two"]
-    assert (split.targets.tolist(), split.targets.dtype) == ([1, 0, 1, 1], "int32")
+    assert (split.targets[0].tolist(), split.targets[0].dtype) == ([1, 0, 1, 1], "int32")
     assert split.lines.tolist() == [2, 3, 4, 5]
     assert corpus.splits["test"].seen_in_train.tolist() == [True, False]
 
@@ -70,8 +76,8 @@ def test_carved_rows_keep_their_own_label_and_line(write):
     corpus = read_corpus(None, options(train=write("all.csv", TRAIN)))
     assert sizes(corpus) == {"train": 16, "dev": 2, "test": 2}
     for split in corpus.splits.values():
-        for text, target, line in zip(split.texts, split.targets, split.lines, strict=True):
-            assert TRAIN[line - 2] == f"{text},{corpus.labels[target]}"
+        for text, target, line in zip(split.texts, split.targets[0], split.lines, strict=True):
+            assert TRAIN[line - 2] == f"{text},{corpus.outputs[0].labels[target]}"
 
 
 def test_seen_in_train_means_the_final_train_split(write):
@@ -117,7 +123,7 @@ def test_a_folder_may_mix_names_and_formats_and_options_override_it(write, tmp_p
         read_corpus(tmp_path, options())
     corpus = read_corpus(tmp_path, options(test=write("final.csv", ["kept,a"]), separator=","))
     assert sizes(corpus) == {"train": 20, "dev": 1, "test": 1}
-    assert corpus.splits["dev"].targets.tolist() == [1]
+    assert corpus.splits["dev"].targets[0].tolist() == [1]
     assert corpus.splits["test"].texts == ["kept"]
 
 
@@ -170,9 +176,9 @@ def test_the_fingerprint_follows_content_alone(write):
 def test_each_of_several_labels_is_counted(write, lines):
     path = write("tags.txt", lines[1:], lines[0])
     corpus = read_corpus(path, options())
-    assert (corpus.summary["labels"], corpus.multi_label_rows) == ({"a": 3, "b": 2}, 1)
+    assert (corpus.summary["labels"], corpus.summary["multi_label_rows"]) == ({"a": 3, "b": 2}, 1)
     with pytest.raises(UserError, match="several labels, 'b', 'a'"):
-        read_evaluation_split(path, options(), corpus.labels, corpus.columns)
+        read_evaluation_split(path, options(), model("a", "b"), corpus.columns)
 
 
 def test_a_placeholder_label_is_pointed_out(write):
@@ -204,18 +210,18 @@ def test_missing_data_is_explained(write, tmp_path):
 
 
 def test_evaluation_matches_labels_by_name(write):
-    labels = ("zebra", "1", "Good")
+    outputs = model("zebra", "1", "Good")
     path = write("new.csv", ["x,good ", "y,1.0", "z,"])
-    split, account = read_evaluation_split(path, options(), labels, TRAINED_ON)
-    assert (split.texts, split.targets.tolist()) == (["x", "y"], [2, 1])
+    split, account = read_evaluation_split(path, options(), outputs, TRAINED_ON)
+    assert (split.texts, split.targets[0].tolist()) == (["x", "y"], [2, 1])
     assert (account["rows_read"], account["skipped"]) == (3, {"no label": 1})
     with pytest.raises(UserError, match="line 2: the label 'good' is not among the model's"):
-        read_evaluation_split(path, options(), ("0", "1"), TRAINED_ON)
+        read_evaluation_split(path, options(), model("0", "1"), TRAINED_ON)
 
 
 def test_evaluation_takes_the_named_split_or_test_or_dev(write, tmp_path):
     def texts(source=tmp_path, split=None):
-        return read_evaluation_split(source, options(), ("a", "b"), TRAINED_ON, split)[0].texts
+        return read_evaluation_split(source, options(), model("a", "b"), TRAINED_ON, split)[0].texts
 
     dev = write("valid.csv", ["from dev,a"])
     assert texts() == ["from dev"]

@@ -292,7 +292,7 @@ def test_damage_raises_nothing_but_a_user_error(tmp_path, name, start, length, j
     except UserError as error:
         assert name in str(error)
     else:
-        assert len(corpus.labels) > 1
+        assert len(corpus.outputs[0].labels) > 1
 
 
 def test_reading_a_csv_imports_no_heavy_library(tmp_path):

@@ -85,13 +85,13 @@ def test_a_hub_set_with_hidden_test_labels(monkeypatch):
 
     corpus = read_corpus("hf:owner/glue:sst2", options())
     assert calls == [("owner/glue", "sst2")]
-    assert corpus.labels == ("no", "yes")
-    assert corpus.splits["dev"].targets.tolist() == [1, 0, 1]
+    assert corpus.outputs[0].labels == ("no", "yes")
+    assert corpus.splits["dev"].targets[0].tolist() == [1, 0, 1]
     assert corpus.summary["splits"]["test"]["carved"]
     assert "set aside" in corpus.summary["notes"][0]
     assert read_corpus(loaded, options()).fingerprint == corpus.fingerprint
 
-    split, _ = read_evaluation_split("hf:owner/glue", options(), corpus.labels, corpus.columns)
+    split, _ = read_evaluation_split("hf:owner/glue", options(), corpus.outputs, corpus.columns)
     assert split.texts == corpus.splits["dev"].texts
 
 

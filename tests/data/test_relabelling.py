@@ -3,6 +3,7 @@ import pytest
 
 from flaxcls.config.building import build_config, named_test_sets
 from flaxcls.data.corpus import read_corpus
+from flaxcls.data.outputs import Output
 from flaxcls.errors import UserError
 
 LABELS = ["car"] * 40 + ["bus"] * 20 + ["tea"] * 138 + ["rare"] * 2
@@ -30,13 +31,13 @@ def test_the_positive_label_is_second_and_may_be_one_of_several():
     frame = FRAME.assign(label=[*LABELS[:-5], *["tea|bus"] * 5])
     corpus = read({"data.positive": "bus"}, frame)
     assert corpus.summary["labels"] == {"not bus": 175, "bus": 25}
-    assert (corpus.labels[1], corpus.multi_label_rows) == ("bus", 0)
+    assert corpus.outputs == (Output("label", "single_label", ("not bus", "bus"), True),)
 
 
 def test_a_named_set_has_its_own_names_and_the_tasks_classes(live):
     settings = {"data.positive": "car", "tests.live": live, "tests.live.label_map": "auto=car"}
     split = read(settings).splits["live"]
-    assert (split.targets.tolist(), split.seen_in_train.tolist()) == ([1, 1, 0], [0, 1, 0])
+    assert (split.targets[0].tolist(), split.seen_in_train.tolist()) == ([1, 1, 0], [0, 1, 0])
 
 
 @pytest.mark.parametrize(

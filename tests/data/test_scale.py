@@ -111,7 +111,7 @@ def test_ids_are_refused_at_the_row_that_passes_the_limit(cell):
 )
 def test_the_limit_is_on_classes_and_not_on_cells(monkeypatch, cells, options, classes):
     monkeypatch.setattr(labels, "MOST_CLASSES", 3)
-    assert len(read(frame(cells * 3), **options).labels) == classes
+    assert len(read(frame(cells * 3), **options).outputs[0].labels) == classes
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=60), st.none() | st.integers(1, 4))
@@ -134,4 +134,6 @@ def test_the_reference_works_in_pieces_and_keeps_every_class(monkeypatch):
     assert reference.predict_reference(corpus) == whole
     monkeypatch.setattr(reference, "_MOST_CHARACTERS", 1)
     train = corpus.splits["train"]
-    assert sorted(train.targets[reference._sample(train)]) == list(range(len(corpus.labels)))
+    assert sorted(train.targets[0][reference._sample(train)]) == list(
+        range(corpus.outputs[0].width)
+    )
