@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict, config_dict
 
-from flaxcls.config.options import OPTIONS, POSITIVE_METRICS, READING_KEYS, TASK_KEYS
+from flaxcls.config.combinations import NEED_TASKS, check_combinations
+from flaxcls.config.options import OPTIONS, OWN_TASK_KEYS, READING_KEYS, TASK_KEYS
 from flaxcls.config.values import find_option, parse_value
 from flaxcls.errors import UserError, did_you_mean
 from flaxcls.paths import in_bucket, local_copy, user_path
@@ -31,8 +32,10 @@ def default_config() -> ConfigDict:
         value = config_dict.placeholder(option.type) if option.default is None else option.default
         (config[section] if section else config)[name] = value
     config.tests = ConfigDict(type_safe=False)
+    config.tasks = ConfigDict(type_safe=False)
     config.lock()
     config.tests.unlock()
+    config.tasks.unlock()
     return config
 
 
@@ -48,7 +51,7 @@ def build_config(*sources: ConfigSource) -> ConfigDict:
                     section[part] = ConfigDict()
                 section = section[part]
             section[name] = value
-    _check_combinations(config)
+    check_combinations(config)
     return config
 
 
@@ -79,10 +82,31 @@ def named_test_sets(config: ConfigDict) -> dict[str, ConfigDict]:
     return sections
 
 
+def task_config(config: ConfigDict, name: str) -> ConfigDict:
+    """A copy of `config` that has one task's data, and none of the settings for several."""
+    own = {key: value for key, value in flatten(config).items() if not _is_for_tasks(key)}
+    if name not in config.tasks:
+        return build_config(own)
+    shared = {
+        key: value
+        for key, value in own.items()
+        if not (key in OWN_TASK_KEYS or key.startswith("tests."))
+    }
+    given = {key: value for key, value in config.tasks[name].items() if key != "weight"}
+    given["train"] = given.pop("data")
+    return build_config(shared | {"train.metric": None}, {"data": given})
+
+
+def _is_for_tasks(key: str) -> bool:
+    return key.startswith("tasks.") or key in NEED_TASKS
+
+
 def named_inputs(config: ConfigDict) -> dict[str, str]:
     """The settings that name data or a model."""
     keys = ["data.train", "data.dev", "data.test", "model.name"]
     keys += [f"tests.{name}.data" for name in config.tests]
+    keys += [f"tasks.{name}.{key}" for name, own in config.tasks.items() for key in own if key in ("data", "dev", "test")]
+    keys += ["data.descriptions"] * ("=" not in (config.data.descriptions or "="))
     return {key: config[key] for key in keys if config[key]}
 
 
@@ -146,24 +170,11 @@ def recipe_source(config: ConfigDict, docstring: str) -> str:
         if key in defaults and value != defaults[key]
     ]
     lines += [
-        f"    config.tests[{name!r}] = {own.to_dict()!r}\n" for name, own in config.tests.items()
+        f"    config.{section}[{name!r}] = {own.to_dict()!r}\n"
+        for section in ("tests", "tasks")
+        for name, own in config[section].items()
     ]
     return (
         f'"""{docstring}"""\n\nimport flaxcls\n\n\ndef get_config():\n'
         f"    config = flaxcls.default_config()\n{''.join(lines)}    return config\n"
     )
-
-
-def _check_combinations(config: ConfigDict) -> None:
-    if config.data.dev_fraction + config.data.test_fraction >= 1:
-        raise UserError("data.dev_fraction and data.test_fraction leave nothing to train on.")
-    if config.train.accumulation > config.train.batch_size:
-        raise UserError(
-            "train.accumulation splits a batch, so it cannot exceed train.batch_size "
-            f"({config.train.batch_size})."
-        )
-    if config.train.metric in POSITIVE_METRICS and config.data.positive is None:
-        raise UserError(f"train.metric is {config.train.metric}, so set data.positive to a label.")
-    for name, given in config.tests.items():
-        if not given.get("data"):
-            raise UserError(f"The test set {name} has no file. Set --config.tests.{name}=FILE.")

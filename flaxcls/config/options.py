@@ -1,5 +1,6 @@
 """Every setting, defined once: its key, type, default, valid values and meaning."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -37,6 +38,19 @@ LABEL_MAP = Rule(
 FREEZE = Rule(
     lambda value: value in ("none", "embeddings", "encoder") or value.isdecimal(),
     "none, embeddings, encoder or a number of layers",
+)
+AT_LEAST_ONE = Rule(lambda value: value >= 1, "1 or more")
+CHUNKS = Rule(lambda value: 2 <= value <= 1024, "from 2 to 1,024")
+TOP_K = Rule(lambda value: 1 <= value <= 16, "from 1 to 16")
+TEMPLATE = Rule(lambda value: "{label}" in value, "a sentence with {label} in it")
+LAYERS = Rule(
+    lambda value: bool(re.fullmatch(r"last|all|(first|last)?[1-9]\d*", value)),
+    "last, all, a number from 1, or such as first4 or last4",
+)
+POOLINGS = ("cls", "mean", "max", "topk", "attention", "pooler")
+POOLING = Rule(
+    lambda value: set(value.split("+")) <= set(POOLINGS),
+    f"one of {', '.join(POOLINGS)}, or several joined by +",
 )
 
 POSITIVE_METRICS = ("positive_f1", "positive_precision", "positive_recall")
@@ -87,12 +101,47 @@ _OPTIONS = (
            "Tokens kept of one example. Unset: 512, or the model's limit if lower.", LENGTH),
     Option("data.truncation", str, "head", "Which part of a longer text is kept.",
            choices=("head", "tail", "head_tail")),
+    Option("data.max_chunks", int, 64,
+           "With `model.hierarchy`: the most chunks of `data.max_length` that are read.", CHUNKS),
+    Option("data.tokens", str, "subwords", "`characters` makes every character a token.",
+           choices=("subwords", "characters")),
+    Option("data.second_sentence", str, None,
+           "A fixed sentence to pair each text with. `{label}` is the positive label."),
+    Option("data.candidates", str, None,
+           "Pair each text with every label, in this template: `{label}`, `It is about {label}.`",
+           TEMPLATE),
+    Option("data.descriptions", str, None,
+           "What `{label}` becomes: `LABEL=TEXT|...`, or a .json file. Unset: the label's name."),
+    Option("data.keywords", int, 0,
+           "Keywords mined from train, and added to each `{label}`.", NOT_NEGATIVE),
 
     Option("model.name", str, None,
            "A Hub model or a local folder. Unset: a base-size model for the text's language."),
     Option("model.freeze", str, "none",
            "What is not trained: `none`, `embeddings`, the whole `encoder`, or a number N for the "
            "embeddings and the first N layers.", FREEZE),
+    Option("model.keep_layers", int, None, "Keep only the encoder's first N layers.", POSITIVE),
+    Option("model.reinit_layers", int, 0,
+           "Start the top N layers from random weights.", NOT_NEGATIVE),
+    Option("model.layers", str, "last",
+           "The layers that are read: `last`, a number from 1, `firstK`, `lastK` or `all`.", LAYERS),
+    Option("model.layer_combine", str, "concat", "How several layers are combined.",
+           choices=("concat", "mean", "max")),
+    Option("model.pooling", str, None,
+           f"How a text's tokens are summed up: {', '.join(POOLINGS)}, or several joined by `+`. "
+           "Unset: as the family's stock head does, or `attention` for a BiLSTM.", POOLING),
+    Option("model.top_k", int, 3, "The values of each channel that `topk` keeps.", TOP_K),
+    Option("model.head", str, "stock",
+           "`stock` is the family's own in `transformers`, with BERT's pooler; `linear` has none.",
+           choices=("stock", "linear", "mlp", "bilstm", "transformer")),
+    Option("model.separate_pooling", bool, False, "An attention query for each aspect or task."),
+    Option("model.separate_heads", bool, False,
+           "Each aspect or task has its own pooling and head, and not just its own last layer."),
+    Option("model.hierarchy", str, None,
+           "Read a long text in chunks, and combine them so. Unset: it is truncated.",
+           choices=("mean", "max", "attention")),
+    Option("model.flatten_tasks", bool, False,
+           "One softmax over all tasks' labels, with the task as an embedding in the input."),
     Option("model.dropout", float, None,
            "Dropout on hidden states and in the head. Unset: the checkpoint's.", FRACTION),
     Option("model.attention_dropout", float, None,
@@ -106,6 +155,8 @@ _OPTIONS = (
            "The peak rate of the top layer. Unset: chosen from the model's width.", POSITIVE),
     Option("optim.head_learning_rate", float, None,
            "The peak rate of the head. Unset: the same as `optim.learning_rate`.", POSITIVE),
+    Option("optim.joint_learning_rate", float, None,
+           "The peak rate before a follow-up. Unset: twice `optim.learning_rate`.", POSITIVE),
     Option("optim.layer_decay", float, 1.0,
            "Each layer trains at this multiple of the rate of the one above.", SHARE),
     Option("optim.schedule", str, "linear", "How the rate falls after the warm-up.",
@@ -123,12 +174,25 @@ _OPTIONS = (
            "Examples in one optimiser step, over all devices and micro-batches.", POSITIVE),
     Option("train.accumulation", int, 1,
            "Micro-batches that one step is split into, to save memory.", POSITIVE),
+    Option("train.negatives", int, 5,
+           "With `data.candidates`: false labels that a text is paired with in an epoch.", POSITIVE),
+    Option("train.task_temperature", float, 1.0,
+           "Tasks are drawn in proportion to their size to the power 1/this.", AT_LEAST_ONE),
+    Option("train.task_weights", str, "fixed",
+           "`fixed` at each `tasks.NAME.weight`, or also `learned` from the tasks' losses.",
+           choices=("fixed", "learned")),
+    Option("train.alone_epochs", float, None,
+           "First train each task alone for this long, and average their encoders.", POSITIVE),
+    Option("train.follow_up", str, None,
+           "A task to tune alone after the joint training. The model is then that task's."),
+    Option("train.joint_epochs", float, None,
+           "Passes over all tasks before a follow-up. Unset: as for `train.epochs`.", POSITIVE),
     Option("train.ema", float, 0.0,
            "The decay of a moving average of the weights, which is then what is scored and kept; "
            "0 for off.", FRACTION),
     Option("train.metric", str, None,
            "The dev metric that picks the weights to keep, and that a study compares. Unset: "
-           "`macro_f1`, or `positive_f1` with `data.positive`.", choices=METRICS),
+           "`macro_f1`, `positive_f1` with `data.positive`, or `pearson` for a regression.", choices=METRICS),
     Option("train.patience", int, 0,
            "Stop after this many evaluations without a better dev metric; 0 for never.",
            NOT_NEGATIVE),
@@ -161,8 +225,32 @@ READING_KEYS = tuple(
     )
 )
 # Which rows and classes count belongs to the task; how a file is laid out belongs to that file.
-TASK_KEYS = ("data.label_separator", "data.skip_labels", "data.label_map", "data.positive")
+TASK_KEYS = ("data.label_separator", "data.skip_labels", "data.label_map", "data.positive", "data.kind")
 
+# Which tokens a text becomes. The other `data` keys decide its rows and targets.
+TOKEN_KEYS = tuple(
+    f"data.{name}"
+    for name in (
+        *("max_length", "truncation", "max_chunks", "tokens"),
+        *("second_sentence", "candidates", "descriptions", "keywords"),
+    )
+)
+OWN_TASK_KEYS = (
+    *READING_KEYS,
+    *(f"data.{name}" for name in ("dev", "test", "aspects", "kind", "positive", "group")),
+    "data.train_fraction",
+)
+MAIN_TASK = "main"  # what DATA is called beside other tasks
+
+TASK = Option(
+    "tasks.NAME",
+    str,
+    None,
+    "A data set for one model to learn together with the other tasks. With DATA, they are learnt "
+    "first, and the model is DATA's. `tasks.NAME.weight` multiplies its loss, and `tasks.NAME.KEY` "
+    f"acts as `data.KEY` would: {', '.join(key.removeprefix('data.') for key in OWN_TASK_KEYS)}.",
+)
+TASK_WEIGHT = Option("tasks.NAME.weight", float, 1.0, "", POSITIVE)
 TEST_SET = Option(
     "tests.NAME",
     str,

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from flaxcls.config.options import OPTIONS, READING_KEYS, TEST_SET, Option
+from flaxcls.config.options import MAIN_TASK, OPTIONS, OWN_TASK_KEYS, READING_KEYS, TASK, TASK_WEIGHT, TEST_SET, Option
 from flaxcls.errors import UserError, did_you_mean
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -17,6 +17,8 @@ _TAKEN_NAMES = ("train", "dev", "test", "tfidf", "speed", "training")
 _SYNONYMS = {
     "model.freeze": {"true": "encoder", "all": "encoder", "false": "none", "0": "none"},
     "data.truncation": {"head+tail": "head_tail"},
+    "model.layers": {},
+    "model.pooling": {},
     "optim.schedule": {"triangular": "linear"},
 }
 
@@ -24,8 +26,8 @@ _SYNONYMS = {
 def find_option(key: str) -> Option:
     if key in OPTIONS:
         return OPTIONS[key]
-    if key.startswith("tests."):
-        return _test_set_option(key)
+    if key.startswith(("tests.", "tasks.")):
+        return _named_option(key)
     name = key.rpartition(".")[2]
     # A name under the wrong section, or a name's initials, as in optim.lr.
     meant = [full for full in OPTIONS if name in _short_forms(full)]
@@ -62,18 +64,22 @@ def parse_place(text: str, flag: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _test_set_option(key: str) -> Option:
-    """`tests.NAME` is short for `tests.NAME.data`."""
-    name, _, setting = key.removeprefix("tests.").partition(".")
-    if not re.fullmatch(r"[^\W_][\w-]{0,39}", name) or name.lower() in _TAKEN_NAMES:
+def _named_option(key: str) -> Option:
+    """Of a test set or a task. `tests.NAME` is short for `tests.NAME.data`."""
+    section, name, setting = [*key.split(".", 2), ""][:3]
+    option, keys = (TEST_SET, READING_KEYS) if section == "tests" else (TASK, OWN_TASK_KEYS)
+    taken = _TAKEN_NAMES if section == "tests" else (MAIN_TASK,)
+    if not re.fullmatch(r"[^\W_][\w-]{0,39}", name) or name.lower() in taken:
         raise UserError(
-            f"{name!r} cannot name a test set. Use up to 40 letters, digits, _ and -, and none of "
-            f"{', '.join(_TAKEN_NAMES)}."
+            f"{name!r} cannot name a {'test set' if section == 'tests' else 'task'}. Use up to 40 "
+            f"letters, digits, _ and -, and none of {', '.join(taken)}."
         )
     if setting in ("", "data"):
-        return replace(TEST_SET, key=f"tests.{name}.data")
-    if f"data.{setting}" not in READING_KEYS:
-        raise UserError(f"There is no setting {key}. {TEST_SET.key}: {TEST_SET.meaning}")
+        return replace(option, key=f"{section}.{name}.data")
+    if (section, setting) == ("tasks", "weight"):
+        return replace(TASK_WEIGHT, key=key)
+    if f"data.{setting}" not in keys:
+        raise UserError(f"There is no setting {key}. {option.key}: {option.meaning}")
     return replace(OPTIONS[f"data.{setting}"], key=key)
 
 

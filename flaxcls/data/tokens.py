@@ -73,12 +73,8 @@ class TokenSettings:
 class Tokenizer:
     """Encodes exactly as the `transformers` tokenizer does, without importing that library."""
 
-    def __init__(self, tokenizer_json: str, settings: TokenSettings) -> None:
-        self.settings = settings
-        self._backend = tokenizers.Tokenizer.from_str(tokenizer_json)
-        self._backend.no_padding()
-        self._backend.no_truncation()
-        self._backend.encode_special_tokens = True  # "[SEP]" in a text is text
+    def __init__(self, definition: str, settings: TokenSettings) -> None:
+        self.definition, self.settings = definition, settings
 
     def encode(self, texts: Sequence[str], pairs: Sequence[str] | None = None, task: int = 0) -> Tokens:
         settings = self.settings
@@ -88,7 +84,7 @@ class Tokenizer:
             for examples in _few_at_a_time(texts, pairs, settings.candidates):
                 flat_ids: list[int] = []
                 flat_types: list[int] = []
-                for encoding in self._backend.encode_batch_fast(examples):
+                for encoding in _backend(self.definition).encode_batch_fast(examples):
                     kept_ids, kept_types = self._truncate(encoding)
                     flat_ids += kept_ids
                     flat_types += kept_types
@@ -109,6 +105,15 @@ class Tokenizer:
         if self.settings.max_chunks > 1:
             kept = list(itertools.chain(*chunked(kept, self.settings.max_length)))
         return [ids[position] for position in kept], [type_ids[position] for position in kept]
+
+
+@functools.lru_cache(maxsize=4)
+def _backend(definition: str) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer.from_str(definition)
+    backend.no_padding()
+    backend.no_truncation()
+    backend.encode_special_tokens = True  # "[SEP]" in a text is text
+    return backend
 
 
 def concatenate(parts: Sequence[Tokens]) -> Tokens:

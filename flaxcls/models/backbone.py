@@ -12,9 +12,9 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some checkpoint
 import numpy as np
 import safetensors.numpy
 
-from flaxcls.data.tokens import TokenSettings
+from flaxcls.data.tokens import Tokenizer
 from flaxcls.errors import ModelUnavailableError, UserError
-from flaxcls.files import content_hash, read_json, write_json
+from flaxcls.files import content_hash, read_json, write_json, write_text
 from flaxcls.models.families import find_family, read_architecture
 from flaxcls.paths import in_bucket, user_path
 
@@ -74,10 +74,10 @@ class Backbone:
         """Of the content, since a name or a folder may come to hold another model."""
         return content_hash(*self._weight_files, prefix=f"{self.spec}{self.tokenizer_json}")
 
-    def save_tokenizer(self, folder: Path, settings: TokenSettings) -> None:
+    def save_tokenizer(self, folder: Path, used: Tokenizer) -> None:
         """Saves it so that a stock tokenizer, asked to truncate, does what training did."""
         self.tokenizer.save_pretrained(folder)
-        path = folder / "tokenizer_config.json"
+        path, settings = folder / "tokenizer_config.json", used.settings
         inputs = ["input_ids", *["token_type_ids"] * settings.uses_type_ids, "attention_mask"]
         chosen = {
             "model_max_length": settings.max_length,
@@ -85,6 +85,9 @@ class Backbone:
             "padding_side": "right",
             "model_input_names": inputs,
         }
+        if used.definition != self.tokenizer_json:
+            write_text(folder / "tokenizer.json", used.definition)
+            chosen["tokenizer_class"] = "TokenizersBackend"  # a family's own would undo the edits
         write_json(path, read_json(path) | chosen)
 
     def read_tensors(self) -> dict[str, np.ndarray]:

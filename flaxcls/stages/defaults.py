@@ -2,14 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from flaxcls.config.options import POOLINGS
 from flaxcls.data.language import main_language
+from flaxcls.data.outputs import Output
 from flaxcls.errors import UserError
+from flaxcls.evaluation.metrics import check_metric, default_metric
 from flaxcls.models.backbone import DEFAULT_MODELS, MULTILINGUAL_MODEL
+from flaxcls.models.classifier import Network
+from flaxcls.models.design import Design
+from flaxcls.models.execution import Execution
 from flaxcls.models.families import Architecture, DropoutRates
+from flaxcls.stages.networks import build_network, frozen_depth
 
 _MAX_LENGTH = 512
 _RATE_BY_WIDTH = {128: 3e-4, 384: 1e-4, 768: 3e-5, 1024: 1.5e-5}
@@ -28,28 +36,27 @@ def choose_model(texts: Sequence[str]) -> tuple[str, str]:
     return MULTILINGUAL_MODEL, "the text is not all English or all Chinese"
 
 
-def frozen_depth(config: ConfigDict, spec: Architecture) -> int:
-    """The highest depth that is not trained: -1 for none, 0 for the embeddings."""
-    named = {"none": -1, "embeddings": 0, "encoder": spec.layers}
-    freeze = config.model.freeze
-    return named[freeze] if freeze in named else int(freeze)
-
-
-def dropout_rates(config: ConfigDict, spec: Architecture) -> DropoutRates:
-    model = config.model
-    chosen = DropoutRates(model.dropout, model.attention_dropout, model.dropout)
-    rates = (own if rate is None else rate for rate, own in zip(chosen, spec.dropout, strict=True))
-    return DropoutRates(*(rate or None for rate in rates))
-
-
-def resolve(config: ConfigDict, spec: Architecture, rows: int, classes: int) -> None:
+def resolve(
+    config: ConfigDict, spec: Architecture, rows: int, outputs: Sequence[Output], follows_up: bool
+) -> None:
     """Sets what is unset in `config`, and refuses what this model cannot do."""
     data, optim, train = config.data, config.optim, config.train
+    spec = build_network(config, spec, outputs).spec
     if frozen_depth(config, spec) > spec.layers:
         raise UserError(
             f"model.freeze is {config.model.freeze}, but {config.model.name} has only "
-            f"{spec.layers} layers."
+            f"{spec.layers} layers in use."
         )
+    tuned_layers = spec.layers - max(0, frozen_depth(config, spec))
+    if config.model.reinit_layers > tuned_layers:
+        raise UserError(
+            f"model.reinit_layers is {config.model.reinit_layers}, but only {tuned_layers} layers "
+            "are trained."
+        )
+    if config.model.flatten_tasks and (
+        frozen_depth(config, spec) >= 0 or any(output.kind != "single_label" for output in outputs)
+    ):
+        raise UserError("model.flatten_tasks needs single labels, and embeddings that are trained.")
     data.max_length = data.max_length or min(_MAX_LENGTH, spec.max_length)
     if data.max_length > spec.max_length:
         raise UserError(
@@ -60,8 +67,10 @@ def resolve(config: ConfigDict, spec: Architecture, rows: int, classes: int) -> 
         if optim.layer_decay != 1:
             raise UserError("optim.layer_decay has nothing to act on when every layer is frozen.")
         optim.learning_rate = optim.learning_rate or _FROZEN_ENCODER_RATE
-    optim.learning_rate = optim.learning_rate or _rate_for(spec.width)
-    train.metric = train.metric or ("positive_f1" if data.positive else "macro_f1")
+    optim.learning_rate = optim.learning_rate or _rate_for(spec.width) / (1 + follows_up)
+    train.metric = train.metric or default_metric(outputs)
+    check_metric(train.metric, outputs)
+    classes = max(output.width for output in outputs)
     train.epochs = train.epochs or _epochs_for(math.ceil(rows / train.batch_size), classes)
 
 

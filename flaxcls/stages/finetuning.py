@@ -12,12 +12,14 @@ from flaxcls.errors import DivergedError
 from flaxcls.evaluation.outcomes import Trial
 from flaxcls.evaluation.reference import describe_defeat, predict_reference
 from flaxcls.models.weights import Weights
+from flaxcls.paths import remove
 from flaxcls.progress import log
 from flaxcls.report.data import describe_data
 from flaxcls.stages.classifier import Classifier
 from flaxcls.stages.fitting import Model, checked_job, fit_together, predict_split, read_losses
 from flaxcls.stages.keys import model_key
-from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.stages.jobs import Job
+from flaxcls.stages.preparation import Preparer
 from flaxcls.stages.run_folder import RunFolder
 from flaxcls.stages.scoring import write_scores
 from flaxcls.training.devices import Devices
@@ -69,6 +71,7 @@ def _finish(
     else:
         model = _fit(job, preparer.pretrained(job), folder, devices, claim)
     hosts.on_leader(checkpoints.drop_latest)
+    hosts.on_leader(lambda: remove(folder.stages))
     logits = {
         name: predict_split(job, model.weights, name, devices) for name in job.corpus.held_out
     }
@@ -90,7 +93,8 @@ def _fit(job: Job, pretrained: Weights, folder: RunFolder, devices: Devices, cla
         f"{config.train.epochs:g} epochs, batch {config.train.batch_size}, "
         f"rate {config.optim.learning_rate:g}."
     )
-    records = Records(folder.checkpoints, FileJournal(folder.step_log, [folder.tensorboard]), claim)
+    journal = FileJournal(folder.step_log, [folder.tensorboard])
+    records = Records(folder.checkpoints, journal, claim, folder.stages)
     with interruption.deferred():
         (model,) = fit_together([job], pretrained, devices, records)
         if isinstance(model, Model):

@@ -15,8 +15,13 @@ from flaxcls.data.tables import Source
 from flaxcls.errors import DivergedError, UserError
 from flaxcls.evaluation.metrics import deciding_rows
 from flaxcls.models.weights import Weights
-from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.progress import log
+from flaxcls.stages.jobs import Job
+from flaxcls.stages.keys import model_key
+from flaxcls.stages.preparation import Preparer
 from flaxcls.stages.task import FineTuning
+from flaxcls.training.checkpoints import Checkpoints
+from flaxcls.training.journal import FileJournal
 from flaxcls.training.devices import Devices
 from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
@@ -34,21 +39,16 @@ def checked_job(
     """Makes every check that can refuse a job, the quickest first, and writes nothing."""
     devices.require(config.train.platform)
     corpus = preparer.corpus(data, config)
-    if corpus.multi_label_rows:
-        raise UserError(
-            f"{corpus.multi_label_rows:,} rows have several labels, and training takes one label "
-            "for each row. Pick one label to detect with --config.data.positive or, if those are "
-            "whole class names, set --config.data.label_separator=none."
-        )
     dev = corpus.splits.get("dev")
     for key in ("train.patience", "train.eval_every"):
         if dev is None and config[key]:
             raise UserError(f"{key} needs a dev set: supply one, or raise data.dev_fraction.")
-    if dev is not None:
-        classes = set(dev.targets[deciding_rows(dev.seen_in_train)].tolist())
-        if config.train.metric == "auc" and len(classes) < 2:
+    for output, targets in zip(corpus.outputs, dev.targets, strict=True) if dev else ():
+        assert dev is not None
+        found = np.unique(targets[deciding_rows(dev.seen_in_train) & output.known(targets)])
+        if config.train.metric == "auc" and len(found) < 2:
             raise UserError("train.metric is auc, which is undefined: the dev set holds one class.")
-        if corpus.has_positive and 1 not in classes:
+        if output.has_positive and 1 not in found:
             raise UserError("The dev set has no positive row. Supply one, or raise its fraction.")
     precision = config.model.precision or devices.default_precision
     return preparer.job(data, build_config(config, {"model.precision": precision}))
@@ -62,7 +62,11 @@ def fit_together(
     seconds_worth_saving: float = 0,
 ) -> list[Model | DivergedError]:
     """One fit for jobs of one `fit_key`. Each gets exactly what it would get alone."""
-    tuning = FineTuning(jobs, pretrained, devices)
+    try:
+        of_parents = [_fitted(parent.job, pretrained, devices, records) for parent in jobs[0].parents]
+    except DivergedError as error:
+        return [error] * len(jobs)
+    tuning = FineTuning(jobs, pretrained, of_parents, devices)
     task = dataclasses.replace(tuning.task, seconds_worth_saving=seconds_worth_saving)
 
     def model(job: Job, result: Fit) -> Model:
@@ -85,6 +89,24 @@ def fit_together(
     ]
 
 
+def _fitted(job: Job, pretrained: Weights, devices: Devices, child: Records) -> Weights:
+    """An earlier stage's weights. Arms share them, and the first to finish stores them."""
+    key, hosts = model_key(job), devices.hosts
+    stored = Checkpoints(child.stages / key)
+    if hosts.on_leader(lambda: stored.has_final):
+        return stored.load_final().arrays
+    log.info(f"First training on {', '.join(job.corpus.tasks) or job.config.data.train or 'DATA'}.")
+    scratch = child.checkpoints.folder / "stages" / key
+    journal = FileJournal(scratch / "steps.jsonl", [], quiet=True)
+    own = child._replace(checkpoints=Checkpoints(scratch), journal=journal)
+    (model,) = fit_together([job], pretrained, devices, own)
+    if isinstance(model, DivergedError):
+        raise DivergedError(f"{model} That was in an earlier stage.")
+    hosts.on_leader(lambda: stored.save_final(*model))
+    hosts.on_leader(own.checkpoints.drop_latest)
+    return model.weights
+
+
 def predict_split(
     job: Job, weights: Weights, split: str, devices: Devices
 ) -> Float[np.ndarray, "examples classes"]:
@@ -102,8 +124,8 @@ def read_losses(step_log: Path) -> list[float]:
 
 def _memory_remedies(job: Job, devices: Devices) -> list[str]:
     """The settings that would save memory here, those that leave the result alone first."""
-    train, spec = job.config.train, job.backbone.spec
-    longest = int(job.tokens["train"].lengths.max())
+    train, spec = job.config.train, job.network.spec
+    longest = min(int(job.tokens["train"].lengths.max()), job.config.data.max_length)
     can_split = train.accumulation * devices.count < train.batch_size
     can_shard = train.sharding != "fsdp" and Devices().count > 1
     can_halve = devices.default_precision != job.config.model.precision == "float32"

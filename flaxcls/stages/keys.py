@@ -7,11 +7,11 @@ import xxhash
 
 from flaxcls.config.building import flatten
 from flaxcls.data.corpus import Corpus
-from flaxcls.stages.defaults import dropout_rates, frozen_depth
-from flaxcls.stages.preparation import Job
+from flaxcls.stages.networks import dropout_rates, frozen_depth
+from flaxcls.stages.jobs import Job
 
 # Raise one when a change to the code alters that stage's results by more than rounding.
-VERSIONS = {"fit": 1, "predict": 1, "reference": 2}
+VERSIONS = {"fit": 2, "predict": 1, "reference": 2}
 
 # Any setting not listed here decides the fit, so a new one can never be served a stale result.
 # These change at most rounding and the draw of dropout's masks, as another machine would.
@@ -19,7 +19,11 @@ _DECIDE_NOTHING = (
     *("train.checkpoint_every", "train.platform", "train.devices", "train.sharding"),
     *("train.accumulation", "train.remat", "train.fused_attention"),
 )
-_SEEN_IN_THE_INPUTS = ("data.", "tests.", "model.name")
+_SEEN_IN_THE_INPUTS = ("data.", "tests.", "tasks.", "model.name")
+_SEEN_IN_THE_DESIGN = tuple(
+    f"model.{name}"
+    for name in ("keep_layers", "layers", "layer_combine", "pooling", "separate_pooling", "separate_heads")
+)
 _ACT_AFTER_THE_STEPS = ("train.ema", "train.metric", "train.patience")
 
 
@@ -31,8 +35,8 @@ def deciding_settings(job: Job) -> dict[str, Any]:
 
 def fit_key(job: Job) -> str:
     """Equal for jobs that take the same steps and look at the same dev set. Test plays no part."""
-    config, spec, splits = job.config, job.backbone.spec, job.corpus.splits
-    settings = deciding_settings(job) | dict.fromkeys(_ACT_AFTER_THE_STEPS)
+    config, spec, splits = job.config, job.network.spec, job.corpus.splits
+    settings = deciding_settings(job) | dict.fromkeys(_ACT_AFTER_THE_STEPS + _SEEN_IN_THE_DESIGN)
     settings |= {  # different spellings of one choice
         "model.freeze": frozen_depth(config, spec),
         "model.dropout": dropout_rates(config, spec),
@@ -45,7 +49,10 @@ def fit_key(job: Job) -> str:
         for name in ("train", "dev")
         if name in splits
     }
-    return _key("fit", job.backbone.fingerprint, len(job.corpus.labels), inputs, settings)
+    outputs = [(output.kind, output.width, output.task) for output in job.corpus.outputs]
+    parents = [model_key(parent.job) for parent in job.parents]
+    network = [job.backbone.fingerprint, repr(job.network.design), outputs, parents]
+    return _key("fit", network, inputs, job.task_weights, settings)
 
 
 def model_key(job: Job) -> str:
@@ -65,7 +72,7 @@ def prediction_key(model: str, job: Job, split: str) -> str:
 
 
 def reference_key(corpus: Corpus) -> str:
-    return _key("reference", corpus.fingerprint, corpus.has_positive)
+    return _key("reference", corpus.fingerprint)
 
 
 def _key(stage: str, *parts: Any) -> str:

@@ -1,76 +1,37 @@
 """Everything before training: read the data, find the model, settle the config, tokenise."""
 
 import copy
-import functools
-import math
 import os
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from flaxcls.config.building import flatten, named_test_sets
+from flaxcls.config.building import build_config, flatten, named_test_sets, task_config
+from flaxcls.config.combinations import check_complete
+from flaxcls.config.options import MAIN_TASK, TOKEN_KEYS
 from flaxcls.data.corpus import Corpus, Split, read_corpus
+from flaxcls.data.sentences import candidate_sentences, fixed_sentence
 from flaxcls.data.tables import Source
-from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
+from flaxcls.data.tasks import join_tasks
+from flaxcls.data.texts import text_hashes
+from flaxcls.data.tokenizer_edits import by_character, with_second_sentence
+from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings, concatenate
+from flaxcls.errors import UserError
 from flaxcls.models.backbone import Backbone
-from flaxcls.models.classifier import Network
-from flaxcls.models.execution import Execution
+from flaxcls.models.classifier import stock_network
 from flaxcls.models.weights import Weights, from_torch
 from flaxcls.progress import log
 from flaxcls.stages import defaults
+from flaxcls.stages.jobs import Job, Parent
 
 Value = TypeVar("Value")
 
-TOKEN_KEYS = ("data.max_length", "data.truncation")
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """One model to train, ready to start."""
-
-    config: ConfigDict
-    corpus: Corpus
-    backbone: Backbone
-    token_settings: TokenSettings
-    tokens: dict[str, Tokens]
-
-    @property
-    def network(self) -> Network:
-        execution = Execution(self.config.model.precision or "float32", self.config.train.remat)
-        return Network(self.backbone.spec, len(self.corpus.labels), execution)
-
-    @property
-    def steps(self) -> int:
-        return max(1, round(self.config.train.epochs * self._steps_per_epoch))
-
-    @property
-    def eval_every(self) -> int:
-        return self.config.train.eval_every or self._steps_per_epoch
-
-    @property
-    def _steps_per_epoch(self) -> int:
-        return math.ceil(len(self.tokens["train"]) / self.config.train.batch_size)
-
-    @functools.cached_property
-    def summary(self) -> dict[str, Any]:
-        """What was read, and what the model's tokenizer makes of it."""
-        uncut = np.concatenate([tokens.uncut_lengths for tokens in self.tokens.values()])
-        train, max_length = self.tokens["train"], self.token_settings.max_length
-        return self.corpus.summary | {
-            "tokens": {
-                "model": self.config.model.name,
-                "median": int(np.median(uncut)),
-                "p95": int(np.percentile(uncut, 95)),
-                "max": int(uncut.max()),
-                "max_length": max_length,
-                "truncated": int((uncut > max_length).sum()),
-                "unknown_share": train.share_of(self.backbone.tokenizer.unk_token_id),
-            }
-        }
+# How a fit is watched is the final stage's affair. Earlier ones are then shared by more arms.
+_AS_A_PARENT = {"train.ema": 0, "train.metric": None, "train.patience": 0, "train.eval_every": None}
 
 
 class Preparer:
@@ -82,52 +43,148 @@ class Preparer:
         self._reading_weights = threading.Lock()
 
     def corpus(self, data: Source | None, config: ConfigDict) -> Corpus:
-        reading = flatten({"data": config.data, "tests": config.tests}) | dict.fromkeys(TOKEN_KEYS)
-        return self._once(
-            ("corpus", id(data), tuple(reading.items())),
-            lambda: read_corpus(data, config.data, named_test_sets(config)),
-        )
+        """What the finished model is trained and scored on."""
+        check_complete(config, has_data=data is not None or config.data.train is not None)
+        if not config.tasks:
+            return self._read(data, config)
+        joint, name = self._joint(data, config), _follow_up(data, config)
+        if name is None:
+            return joint
+        return self._once(("follow-up", id(joint), name), lambda: _after(joint, name))
 
     def pretrained(self, job: Job) -> Weights:
         backbone = job.backbone
         with self._reading_weights:
             if backbone not in self._pretrained:
                 self._pretrained.clear()  # one model at a time, however many a study compares
-                tensors, shapes = backbone.read_tensors(), job.network.weight_shapes()
-                self._pretrained[backbone] = from_torch(tensors, backbone.spec, shapes)
+                shapes = stock_network(backbone.spec, 1).weight_shapes()
+                weights = from_torch(backbone.read_tensors(), backbone.spec, shapes)
+                self._pretrained[backbone] = weights
             return self._pretrained[backbone]
 
     def job(self, data: Source | None, config: ConfigDict) -> Job:
-        corpus = self.corpus(data, config)
-        config, train = copy.deepcopy(config), corpus.splits["train"]
+        corpus, config = self.corpus(data, config), copy.deepcopy(config)
         if data is not None:
             config.data.train = str(data) if isinstance(data, str | os.PathLike) else None
-        if config.model.name is None:
-            name, reason = self._once(
-                ("language", train.text_fingerprint), lambda: defaults.choose_model(train.texts)
-            )
-            notice = f"Using {name}, since {reason}. --config.model.name picks another model."
-            self._once(notice, lambda: log.info(notice))
-            config.model.name = name
-        name = config.model.name
+        joint = self._joint(data, config) if config.tasks else corpus
+        config.model.name = config.model.name or self._choose_model(joint.splits["train"])
+        if not config.tasks:
+            return self._job(corpus, config)
+        if (name := _follow_up(data, config)) is None:
+            return self._joint_job(joint, config)
+        config.train.follow_up = name
+        job = self._job(corpus, config, follows_up=True)
+        rate = config.optim.joint_learning_rate or 2 * job.config.optim.learning_rate
+        earlier = {"train.epochs": config.train.joint_epochs, "optim.learning_rate": rate}
+        earlier |= dict.fromkeys(("train.follow_up", "train.joint_epochs", "optim.joint_learning_rate"))
+        parent = self._joint_job(joint, build_config(config, _AS_A_PARENT, earlier))
+        return replace(job, parents=(Parent(parent, dict(enumerate(_outputs_of(joint, name)))),))
+
+    def _joint_job(self, joint: Corpus, config: ConfigDict) -> Job:
+        job, parents = self._job(joint, config), []
+        for name, corpus in joint.tasks.items() if config.train.alone_epochs else ():
+            alone = {"train.epochs": config.train.alone_epochs}
+            parent = self._job(corpus, build_config(task_config(config, name), _AS_A_PARENT, alone))
+            places = {ours: theirs for theirs, ours in enumerate(_outputs_of(joint, name))}
+            parents.append(Parent(parent, places))
+        return replace(job, parents=tuple(parents))
+
+    def _job(self, corpus: Corpus, config: ConfigDict, follows_up: bool = False) -> Job:
+        config, name = copy.deepcopy(config), config.model.name
         backbone = self._once(("backbone", name), lambda: Backbone(name))
-        defaults.resolve(config, backbone.spec, len(train), len(corpus.labels))
-        settings = TokenSettings(
-            config.data.max_length, config.data.truncation, backbone.uses_type_ids
+        rows = len(corpus.splits["train"])
+        defaults.resolve(config, backbone.spec, rows, corpus.outputs, follows_up)
+        choices = (config.model.hierarchy is None, *(config[key] for key in TOKEN_KEYS))
+        tokenizer = self._once(
+            ("tokenizer", name, id(corpus), choices), lambda: _tokenizer(corpus, config, backbone)
         )
         tokens = {
-            part: self._tokens(split, backbone, settings) for part, split in corpus.splits.items()
+            part: self._tokens(corpus, part, tokenizer, config.model.flatten_tasks)
+            for part in corpus.splits
         }
-        return Job(config, corpus, backbone, settings, tokens)
+        return Job(config, corpus, backbone, tokenizer, tokens)
 
-    def _tokens(self, split: Split, backbone: Backbone, settings: TokenSettings) -> Tokens:
-        definition = (backbone.tokenizer_json, settings)
-        tokenizer = self._once(definition, lambda: Tokenizer(*definition))
+    def _read(self, data: Source | None, config: ConfigDict) -> Corpus:
+        reading = flatten({"data": config.data, "tests": config.tests}) | dict.fromkeys(TOKEN_KEYS)
+        reading["data.train"] = reading["data.train"] if data is None else id(data)
         return self._once(
-            (definition, split.text_fingerprint), lambda: tokenizer.encode(split.texts, split.pairs)
+            ("corpus", tuple(reading.items())),
+            lambda: read_corpus(data, config.data, named_test_sets(config)),
         )
+
+    def _joint(self, data: Source | None, config: ConfigDict) -> Corpus:
+        parts = {}
+        if data is not None or config.data.train:
+            parts[MAIN_TASK] = self._read(data, config)
+        for name in config.tasks:
+            try:
+                parts[name] = self._read(None, task_config(config, name))
+            except UserError as error:
+                advice = str(error).replace("--config.data.", f"--config.tasks.{name}.")
+                raise UserError(f"In the task {name}: {advice}") from error
+        return self._once(("joint", *parts, *map(id, parts.values())), lambda: join_tasks(parts))
+
+    def _choose_model(self, train: Split) -> str:
+        name, reason = self._once(
+            ("language", train.text_fingerprint), lambda: defaults.choose_model(train.texts)
+        )
+        notice = f"Using {name}, since {reason}. --config.model.name picks another model."
+        self._once(notice, lambda: log.info(notice))
+        return name
+
+    def _tokens(self, corpus: Corpus, part: str, tokenizer: Tokenizer, mark_tasks: bool) -> Tokens:
+        def encode(split: Split, task: int = 0) -> Tokens:
+            return self._once(
+                (tokenizer.definition, tokenizer.settings, split.text_fingerprint, task),
+                lambda: tokenizer.encode(split.texts, split.pairs, task),
+            )
+
+        if not corpus.tasks:
+            return encode(corpus.splits[part])
+        each = [
+            encode(task.splits[part], number * mark_tasks)
+            for number, task in enumerate(corpus.tasks.values())
+            if part in task.splits
+        ]
+        return self._once(tuple(each), lambda: concatenate(each))
 
     def _once(self, key: Hashable, make: Callable[[], Value]) -> Value:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
+
+
+def _follow_up(data: Source | None, config: ConfigDict) -> str | None:
+    return MAIN_TASK if data is not None or config.data.train else config.train.follow_up
+
+
+def _outputs_of(joint: Corpus, task: str) -> list[int]:
+    return [place for place, output in enumerate(joint.outputs) if output.task == task]
+
+
+def _after(joint: Corpus, task: str) -> Corpus:
+    """One task, for a model that has seen every task's training texts."""
+    trains = [each.splits["train"] for each in joint.tasks.values()]
+    seen = np.concatenate([text_hashes(train.texts, train.pairs) for train in trains])
+    own = joint.tasks[task]
+    held_out = {
+        name: replace(split, seen_in_train=np.isin(text_hashes(split.texts, split.pairs), seen))
+        for name, split in own.held_out.items()
+    }
+    return replace(own, splits=own.splits | held_out)
+
+
+def _tokenizer(corpus: Corpus, config: ConfigDict, backbone: Backbone) -> Tokenizer:
+    data, definition = config.data, backbone.tokenizer_json
+    if data.tokens == "characters":
+        definition = by_character(definition)
+    if data.second_sentence:
+        definition = with_second_sentence(definition, fixed_sentence(corpus, data), data.max_length)
+    settings = TokenSettings(
+        data.max_length,
+        data.truncation,
+        backbone.uses_type_ids,
+        data.max_chunks if config.model.hierarchy else 1,
+        candidate_sentences(corpus, data),
+    )
+    return Tokenizer(definition, settings)

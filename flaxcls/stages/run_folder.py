@@ -1,19 +1,22 @@
 """The files of a run. docs/runs.md describes each."""
 
 import dataclasses
+import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from flaxcls.config.options import TOKEN_KEYS
 from flaxcls.data.texts import text_hashes
 from flaxcls.errors import UserError
 from flaxcls.files import read_json, require_unused, sweep, write_array, write_bytes, write_json
-from flaxcls.paths import remove, user_path
-from flaxcls.stages.keys import deciding_settings, model_key
-from flaxcls.stages.preparation import TOKEN_KEYS, Job
+from flaxcls.paths import children, remove, user_path
+from flaxcls.stages.keys import deciding_settings, fit_key, model_key
+from flaxcls.stages.jobs import Job
 from flaxcls.training.checkpoints import Checkpoints, require_storable
 
 FORMAT_VERSION = 1
@@ -34,6 +37,7 @@ class RunFolder:
         self.predictions = self.path / "predictions"
         self.train_hashes = self.path / "train_hashes.npy"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.stages = self.checkpoints.folder / "stages"
 
     def read_manifest(self) -> dict[str, Any]:
         if not self.manifest.is_file():
@@ -63,14 +67,16 @@ class RunFolder:
     def check_free_for(self, job: Job) -> None:
         """Refuses a run of any other job, unless that has saved nothing."""
         checkpoints = self.checkpoints
-        if not (self.metrics.exists() or checkpoints.has_final or checkpoints.steps()):
+        if not (self.metrics.exists() or checkpoints.has_final or checkpoints.steps() or children(self.stages)):
             return
         before, now = self.read_manifest()["identity"], _identity(job)
         changes = [
-            f"the {key} differs" if key in ("data", "model") else f"{key} was {old}, not {now[key]}"
+            f"the {key} differs" if key in ("data", "model", "fit") else f"{key} was {old}, not {now[key]}"
             for key, old in before.items()
             if old != now.get(key, old)
         ]
+        if len(changes) > 1 and before["fit"] != now["fit"]:
+            changes.pop()  # the others say how
         if changes:
             raise UserError(
                 f"{self.path} holds another run: {'; '.join(changes)}. "
@@ -85,7 +91,7 @@ class RunFolder:
         return (
             manifest["identity"] == _identity(job)
             and manifest["model_key"] == model_key(job)
-            and manifest["columns"] == dataclasses.asdict(job.corpus.columns)
+            and json.dumps(manifest["columns"]) == json.dumps(_columns(job))
             and read_json(self.config) == job.config.to_dict()
         )
 
@@ -106,9 +112,9 @@ class RunFolder:
             "flaxcls_run_format": FORMAT_VERSION,
             "identity": _identity(job),
             "model_key": model_key(job),
-            "labels": job.corpus.labels,
-            "columns": dataclasses.asdict(job.corpus.columns),
-            "token_settings": dataclasses.asdict(job.token_settings),
+            "outputs": list(map(dataclasses.asdict, job.corpus.outputs)),
+            "columns": _columns(job),
+            "token_settings": dataclasses.asdict(job.tokenizer.settings),
             "base_model": job.backbone.public_name,
             "model_config": model_config,
             "data": job.summary,
@@ -118,11 +124,10 @@ class RunFolder:
         sweep(self.path)
         remove(self.tokenizer)
         with tempfile.TemporaryDirectory() as scratch:
-            job.backbone.save_tokenizer(Path(scratch), job.token_settings)
+            job.backbone.save_tokenizer(Path(scratch), job.tokenizer)
             for file in Path(scratch).iterdir():
                 write_bytes(self.tokenizer / file.name, file.read_bytes())
-        train = job.corpus.splits["train"]
-        write_array(self.train_hashes, np.unique(text_hashes(train.texts, train.pairs)))
+        write_array(self.train_hashes, np.unique(np.concatenate(list(_train_hashes(job)))))
 
 
 def find_run(path: str | os.PathLike[str]) -> RunFolder:
@@ -140,6 +145,19 @@ def find_run(path: str | os.PathLike[str]) -> RunFolder:
     return RunFolder(winners[0])
 
 
+def _columns(job: Job) -> dict[str, Any]:
+    """For each task. A lone one has no name."""
+    tasks = job.corpus.tasks or {"": job.corpus}
+    return {name: dataclasses.asdict(corpus.columns) for name, corpus in tasks.items()}
+
+
+def _train_hashes(job: Job) -> Iterator[np.ndarray]:
+    for corpus in job.corpus.tasks.values() or [job.corpus]:
+        yield text_hashes(corpus.splits["train"].texts, corpus.splits["train"].pairs)
+    for parent in job.parents:
+        yield from _train_hashes(parent.job)
+
+
 def _identity(job: Job) -> dict[str, Any]:
     """All that decides a run's result. Fingerprints stand for paths and for how files are read."""
     return {
@@ -147,4 +165,5 @@ def _identity(job: Job) -> dict[str, Any]:
         "model": job.backbone.fingerprint,
         **{key: job.config[key] for key in TOKEN_KEYS},
         **deciding_settings(job),
+        "fit": fit_key(job),
     }

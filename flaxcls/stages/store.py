@@ -16,7 +16,7 @@ from flaxcls.models.weights import Weights
 from flaxcls.paths import children, remove
 from flaxcls.stages import keys
 from flaxcls.stages.fitting import Model, fit_together, predict_split, read_losses
-from flaxcls.stages.preparation import Job
+from flaxcls.stages.jobs import Job
 from flaxcls.training.checkpoints import Checkpoints
 from flaxcls.training.devices import Devices
 from flaxcls.training.journal import FileJournal
@@ -67,7 +67,7 @@ class Store:
         journal = FileJournal(scratch / "steps.jsonl", boards, quiet=True)
         checkpoints, models = Checkpoints(scratch), {}
         with claiming(scratch) as claim:
-            records = Records(checkpoints, journal, claim)
+            records = Records(checkpoints, journal, claim, self._folder / "stages")
             results = fit_together(jobs, pretrained, devices, records, _SECONDS_WORTH_SAVING)
             for path in {self._logits(job, split) for job in jobs for split in job.corpus.held_out}:
                 remove(path)  # an earlier fit on other hardware rounded differently
@@ -115,7 +115,7 @@ class Store:
 
     def drop_working_files(self) -> None:
         """For a study that is complete."""
-        for path in children(self._folder / "weights"):
+        for path in (*children(self._folder / "weights"), *children(self._folder / "stages")):
             Checkpoints(path).drop_all()
         for path in children(self._folder / "unfinished"):
             with contextlib.suppress(BusyError), claiming(path):

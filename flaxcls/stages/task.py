@@ -10,13 +10,18 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from flaxcls.data.batches import Batch, training_batch
+from flaxcls.data.outputs import Logits
 from flaxcls.data.planning import Planner
+from flaxcls.data.supervision import Supervision
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.metrics import deciding_rows, merit, score
-from flaxcls.models.weights import Weights, complete, depth_of
-from flaxcls.objectives.classification import Classification
-from flaxcls.stages.defaults import dropout_rates, frozen_depth
-from flaxcls.stages.preparation import Job
+from flaxcls.models.classifier import Network
+from flaxcls.models.weights import Weights, depth_of
+from flaxcls.objectives.classification import LOG_VARIANCES, Classification
+from flaxcls.stages.jobs import Job
+from flaxcls.stages.networks import dropout_rates, frozen_depth
+from flaxcls.stages.starting import in_own_units, starting_weights
+from flaxcls.training.features import can_precompute, precomputed
 from flaxcls.training.devices import Devices
 from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
@@ -30,32 +35,41 @@ from flaxcls.training.vocabulary import UsedVocabulary
 class FineTuning:
     """Fine-tuning for classification, with a view for each job. The loop sees trained weights."""
 
-    def __init__(self, jobs: Sequence[Job], pretrained: Weights, devices: Devices) -> None:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        pretrained: Weights,
+        of_parents: Sequence[Weights],
+        devices: Devices,
+    ) -> None:
         job = self._job = jobs[0]
-        config, spec = job.config, job.backbone.spec
-        self._devices, hardware = devices, devices.hardware
-        self._network = with_fused_attention(job.network, config, devices)
-        self._vocabulary = UsedVocabulary(
-            job.tokens["train"],
-            complete(pretrained, spec, job.network.weight_shapes(), config.seed),
-        )
-        self._planner = Planner(
-            job.tokens["train"].lengths,
-            config.train.batch_size,
-            config.train.accumulation,
-            devices.count,
-            hardware.compilation_price * devices.count / spec.width**2 / config.train.epochs,
-            hardware.width_multiple,
-        )
+        config, spec = job.config, job.network.spec
+        self._devices, self._supervision = devices, job.supervision()
+        self._network = network = with_fused_attention(job.network, config, devices)
+        self._weights = weights = starting_weights(job, pretrained, of_parents, self._supervision)
+        self._tokens = {name: job.tokens[name] for name in ("train", "dev") if name in job.tokens}
+        self._vocabulary: UsedVocabulary | None = None
+        if can_precompute(network, job.tokens["train"]):
+            self._tokens = {
+                name: precomputed(network, weights, job.backbone.fingerprint, tokens, devices)
+                for name, tokens in self._tokens.items()
+            }
+            weights = {name: weights[name] for name in weights if name.startswith("head.")}
+        else:
+            self._vocabulary = UsedVocabulary(job.tokens["train"], weights)
+            self._tokens["train"], weights = self._vocabulary.tokens, self._vocabulary.weights
 
         self._frozen: Weights = {}
         trained: Weights = {}
-        for name, weight in self._vocabulary.weights.items():
-            depth = depth_of(name)
+        for name, weight in weights.items():
+            depth = depth_of(name, spec.layers)
             is_frozen = depth is not None and depth <= frozen_depth(config, spec)
             (self._frozen if is_frozen else trained)[name] = weight
+        objective = _objective(job, network, self._supervision)
+        if objective.weighed_tasks:
+            trained[LOG_VARIANCES] = np.zeros(len(job.corpus.tasks), np.float32)
         self.task = Task(
-            objective=Classification(self._network),
+            objective=objective,
             optimizer=Optimizer(spec.layers, config.optim.schedule),
             constants=Constants(
                 seed=np.int32(config.seed),
@@ -75,30 +89,56 @@ class FineTuning:
         )
 
     def whole_model(self, trained: Weights) -> Weights:
-        return self._vocabulary.restore(self._frozen | trained)
+        known = self._weights | self._usable(trained)
+        return {name: known[name] for name in self._weights}
+
+    def _usable(self, trained: Weights) -> Weights:
+        """Enough to predict with; over precomputed features, only the head."""
+        weights = in_own_units(self._frozen | trained, self._supervision)
+        return self._vocabulary.restore(weights) if self._vocabulary else weights
 
     def _batches(self, start: int) -> Iterator[Batch]:
-        job = self._job
-        targets = job.corpus.splits["train"].targets
-        for placement in self._planner.steps(job.config.seed, start, job.steps):
-            yield training_batch(
-                self._vocabulary.tokens, targets, placement, self._devices.own_shards
-            )
+        job, devices, tokens = self._job, self._devices, self._tokens["train"]
+        train, hardware = job.config.train, devices.hardware
+        price = hardware.compilation_price * devices.count / job.network.spec.width**2
+        planner = Planner(
+            tokens.lengths,
+            train.batch_size,
+            train.accumulation,
+            devices.count,
+            price / train.epochs,
+            hardware.width_multiple,
+            tokens.segment_length,
+            job.sampler(tokens),
+        )
+        for placement in planner.steps(job.config.seed, start, job.steps):
+            yield training_batch(tokens, self._supervision, placement, devices.own_shards)
 
-    def _predict_dev(self, trained: Weights) -> Float[np.ndarray, "examples classes"]:
-        weights, dev = self.whole_model(trained), self._job.tokens["dev"]
+    def _predict_dev(self, trained: Weights) -> Logits:
+        weights, dev = self._usable(trained), self._tokens["dev"]
         logits = compute_logits(self._network, weights, dev, self._devices, interruptible=True)
         if not np.isfinite(logits).all():
             raise DivergedError("Training diverged: the model's outputs on dev are not finite.")
         return logits
 
-    def _judge(self, metric: str, logits: Float[np.ndarray, "examples classes"]) -> Evaluation:
-        dev = self._job.corpus.splits["dev"]
+    def _judge(self, metric: str, logits: Logits) -> Evaluation:
+        outputs, dev = self._job.corpus.outputs, self._job.corpus.splits["dev"]
         rows = deciding_rows(dev.seen_in_train)
         scores = {
-            name: score(name, dev.targets[rows], logits[rows]) or 0.0 for name in (metric, "loss")
+            name: score(name, outputs, dev.targets, logits, rows) or 0.0 for name in (metric, "loss")
         }
         return Evaluation(scores, [merit(name, value) for name, value in scores.items()])
+
+
+def _objective(job: Job, network: Network, supervision: Supervision) -> Classification:
+    outputs, tasks = supervision.outputs, list(job.corpus.tasks)
+    is_learnt = tasks and job.config.train.task_weights == "learned"
+    return Classification(
+        network,
+        kinds=tuple(output.kind for output in outputs),
+        flattened=job.config.model.flatten_tasks,
+        weighed_tasks=tuple(tasks.index(output.task) for output in outputs) if is_learnt else (),
+    )
 
 
 def _hyperparameters(config: ConfigDict, steps: int) -> Hyperparameters:

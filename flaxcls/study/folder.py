@@ -12,7 +12,7 @@ from flaxcls.errors import UserError
 from flaxcls.files import read_json, require_unused, write_json
 from flaxcls.models.weights import Weights
 from flaxcls.paths import children, remove, user_path
-from flaxcls.stages.preparation import Job
+from flaxcls.stages.jobs import Job
 from flaxcls.stages.run_folder import STUDY_MARKER, RunFolder
 from flaxcls.stages.store import Store
 from flaxcls.training.checkpoints import require_storable

@@ -11,8 +11,11 @@ import numpy as np
 
 from flaxcls.data.tokens import Tokenizer
 from flaxcls.evaluation.results import tabulate
-from flaxcls.stages.defaults import frozen_depth
-from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.stages.networks import frozen_depth
+from flaxcls.stages.jobs import Job
+from flaxcls.stages.preparation import Preparer
+from flaxcls.stages.starting import starting_weights
+from flaxcls.training.features import can_precompute
 from flaxcls.stages.store import Store
 from flaxcls.stages.task import FineTuning
 from flaxcls.study.plan import Member, Plan
@@ -88,14 +91,20 @@ class _Timer:
     def __init__(self, preparer: Preparer) -> None:
         self._preparer = preparer
         self._speeds: dict[Hashable, _Speed] = {}
+        self._precomputed: dict[Hashable, Job] = {}
 
     def fit_seconds(self, jobs: list[Job]) -> float:
-        """If early stopping does not end it sooner."""
+        """If early stopping does not end it sooner, and no earlier stage is stored."""
         job = jobs[0]
-        tokens = job.config.train.epochs * len(job.tokens["train"].ids)
+        train, dev = job.tokens["train"], ["dev"] * ("dev" in job.tokens)
+        earlier = sum(self.fit_seconds([parent.job]) for parent in job.parents)
+        if can_precompute(job.network, train):  # once for all, and the head costs little
+            is_first = self._precomputed.setdefault((train, job.network), job) is job
+            return earlier + is_first * self.predict_seconds(job, ["train", *dev])
+        tokens = job.config.train.epochs * int(job.sampler(train).bounds.sum())
         reviews = -(-job.steps // job.eval_every) * len({each.config.train.ema for each in jobs})
-        dev = ["dev"] * ("dev" in job.tokens)
-        return tokens * self._speed(job).training + reviews * self.predict_seconds(job, dev)
+        steps = tokens * self._speed(job).training
+        return earlier + steps + reviews * self.predict_seconds(job, dev)
 
     def predict_seconds(self, job: Job, splits: list[str]) -> float:
         return sum(len(job.tokens[split].ids) * self._speed(job).predicting for split in splits)
@@ -104,7 +113,7 @@ class _Timer:
         config, lengths = job.config, job.tokens["train"].lengths
         kind = (
             job.network,
-            frozen_depth(config, job.backbone.spec),
+            frozen_depth(config, job.network.spec),
             config.train.batch_size,
             config.train.accumulation,
             config.train.devices,
@@ -116,31 +125,28 @@ class _Timer:
         return self._speeds[kind]
 
     def _measure(self, job: Job) -> _Speed:
-        devices = Devices.for_study(job.config)[0]
-        network = with_fused_attention(job.network, job.config, devices)
-        tuning = FineTuning([job], self._preparer.pretrained(job), devices)
+        devices, pretrained = Devices.for_study(job.config)[0], self._preparer.pretrained(job)
+        network, split = with_fused_attention(job.network, job.config, devices), job.corpus.splits["train"]
+        pairs = split.pairs and split.pairs[:_TEXTS_TO_SAMPLE]
+        tokens = job.tokenizer.encode(split.texts[:_TEXTS_TO_SAMPLE], pairs)
+        weights = devices.place(starting_weights(job, pretrained, [], job.supervision()))
+        compute_logits(network, weights, tokens, devices)
+        started = time.perf_counter()
+        compute_logits(network, weights, tokens, devices)
+        predicting = (time.perf_counter() - started) / len(tokens.ids)
+        if can_precompute(network, job.tokens["train"]):
+            return _Speed(0, predicting)
+
         # At rate 0 the work is the same, and no arm can diverge.
-        constants = tuning.task.constants
-        still = constants.optimizer_numbers._replace(
+        task = FineTuning([job], pretrained, [], devices).task
+        still = task.constants.optimizer_numbers._replace(
             learning_rate=np.float32(0), head_learning_rate=np.float32(0)
         )
-        task = replace(tuning.task, constants=constants._replace(optimizer_numbers=still))
+        task = replace(task, constants=task.constants._replace(optimizer_numbers=still))
         steps, batch = task.start(devices), next(task.batches(0))
         with devices.training():
             list(steps.run([batch]))  # compiles, and faults the memory in
             steps.work = Work()
             while steps.work.seconds < _SECONDS_TO_SAMPLE:
                 list(steps.run([batch]))
-
-        split = job.corpus.splits["train"]
-        texts, pairs = (
-            split.texts[:_TEXTS_TO_SAMPLE],
-            split.pairs and split.pairs[:_TEXTS_TO_SAMPLE],
-        )
-        tokens = Tokenizer(job.backbone.tokenizer_json, job.token_settings).encode(texts, pairs)
-        weights = devices.place(tuning.whole_model(task.weights))
-        compute_logits(network, weights, tokens, devices)
-        started = time.perf_counter()
-        compute_logits(network, weights, tokens, devices)
-        predicting = (time.perf_counter() - started) / len(tokens.ids)
         return _Speed(steps.work.seconds / steps.work.tokens, predicting)

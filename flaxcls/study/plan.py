@@ -15,7 +15,8 @@ from flaxcls.data.sources import SPLITS, Source
 from flaxcls.errors import UserError
 from flaxcls.stages.fitting import checked_job
 from flaxcls.stages.keys import fit_key, model_key, prediction_key
-from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.stages.jobs import Job
+from flaxcls.stages.preparation import Preparer
 from flaxcls.training.devices import Devices
 
 
@@ -135,7 +136,7 @@ def _blaming(arm: str, study: Study) -> Iterator[None]:
 def _results_of(job: Job) -> tuple[str, ...]:
     model = model_key(job)
     return tuple(
-        f"{prediction_key(model, job, name)} {split.targets.data.hex()}"
+        f"{prediction_key(model, job, name)} {[targets.tobytes() for targets in split.targets]}"
         for name, split in job.corpus.held_out.items()
     )
 

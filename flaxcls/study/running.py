@@ -12,7 +12,8 @@ from flaxcls.errors import DivergedError, OutOfMemoryError, UserError
 from flaxcls.evaluation.outcomes import Arm, Outcome
 from flaxcls.progress import log
 from flaxcls.stages.fitting import Model
-from flaxcls.stages.preparation import Job, Preparer
+from flaxcls.stages.jobs import Job
+from flaxcls.stages.preparation import Preparer
 from flaxcls.study.folder import StudyFolder
 from flaxcls.study.plan import Member, Plan, PlannedArm
 from flaxcls.study.workers import Shard, side_by_side

@@ -1,6 +1,8 @@
 """Runs a network over many examples."""
 
 import collections
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -18,12 +20,19 @@ from flaxcls.training.sharding import Layout
 
 _BATCHES_IN_FLIGHT = 2
 
+# (network, whole weights, one shard) -> what is wanted of it
+Reading: TypeAlias = Callable[[Network, Weights, Packed], Array]
+
+
+def read_logits(network: Network, weights: Weights, inputs: Packed) -> Float[Array, "slots columns"]:
+    return network.logits(weights, inputs, Dropout())
+
 
 def predict_step(
-    network: Network, layout: Layout, weights: Weights, inputs: Packed
-) -> Float[Array, "shards slots classes"]:
+    reading: Reading, network: Network, layout: Layout, weights: Weights, inputs: Packed
+) -> Float[Array, "shards ..."]:
     def of_shard(whole: Weights, shard: Packed) -> Array:
-        return network.logits(whole, jax.tree.map(lambda array: array[0], shard), Dropout())
+        return reading(network, whole, jax.tree.map(lambda array: array[0], shard))
 
     return layout.map_shards(of_shard, weights, inputs)
 
@@ -34,31 +43,41 @@ def compute_logits(
     tokens: Tokens,
     devices: Devices,
     interruptible: bool = False,
-) -> Float[np.ndarray, "examples classes"]:
-    """One row for each example, in the order given, on every host."""
+) -> Float[np.ndarray, "texts columns"]:
+    """One row for each text, in the order given, on every host."""
+    logits = np.empty((len(tokens), sum(network.widths)), np.float32)
+    batches = each_batch(read_logits, network, weights, tokens, devices, interruptible)
+    for placement, outputs in batches:
+        examples = examples_by_slot(placement)[0]
+        logits[examples[examples >= 0]] = outputs[examples >= 0]
+    return logits.reshape(-1, tokens.per_text * logits.shape[1])
+
+
+def each_batch(
+    reading: Reading,
+    network: Network,
+    weights: Weights,
+    tokens: Tokens,
+    devices: Devices,
+    interruptible: bool,
+) -> Iterator[tuple[Placement, Float[np.ndarray, "shards ..."]]]:
     if devices.hosts.count > 1:
         devices.hosts.require_same(tokens.fingerprint, "the texts to predict")
-    hardware = devices.hardware
-    step = devices.jit(predict_step, static_argnums=(0, 1))
-    logits = np.empty((len(tokens), network.classes), np.float32)
+    hardware, step = devices.hardware, devices.jit(predict_step, static_argnums=(0, 1, 2))
+    sizes = (hardware.prediction_tokens, hardware.width_multiple, tokens.segment_length)
     in_flight: collections.deque[tuple[Placement, jax.Array]] = collections.deque()
 
-    def collect(all_but: int) -> None:
+    def collect(all_but: int) -> Iterator[tuple[Placement, np.ndarray]]:
         while len(in_flight) > all_but:
             placement, outputs = in_flight.popleft()
-            examples = examples_by_slot(placement)[0]
-            logits[examples[examples >= 0]] = devices.fetch(outputs)[examples >= 0]
+            yield placement, np.asarray(devices.fetch(outputs))
 
-    batches = plan_prediction(
-        tokens.lengths, devices.count, hardware.prediction_tokens, hardware.width_multiple
-    )
     with devices.explaining_exhaustion():
         weights = devices.place(weights)
-        for placement in batches:
+        for placement in plan_prediction(tokens.lengths, devices.count, *sizes):
             if interruptible and devices.hosts.count == 1:  # hosts stop only where they confer
                 interruption.check()
             inputs = devices.split(pack(tokens, placement.within(devices.own_shards))[0])
-            in_flight.append((placement, step(network, devices.layout, weights, inputs)))
-            collect(all_but=_BATCHES_IN_FLIGHT)
-        collect(all_but=0)
-    return logits
+            in_flight.append((placement, step(reading, network, devices.layout, weights, inputs)))
+            yield from collect(all_but=_BATCHES_IN_FLIGHT)
+        yield from collect(all_but=0)

@@ -77,7 +77,8 @@ class FileJournal(Journal):
         self._bar.update()
 
     def evaluation(self, view: int, step: int, scores: Mapping[str, float]) -> None:
-        self._writers[view].write_event(_event(step, summary=_summary("dev", scores)))
+        for writer in self._writers[view : view + 1]:
+            writer.write_event(_event(step, summary=_summary("dev", scores)))
         listed = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
         self.note(f"Step {step:,}: dev {listed}")
 

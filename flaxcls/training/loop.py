@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -69,6 +70,7 @@ class Records(NamedTuple):
     checkpoints: Checkpoints
     journal: Journal
     claim: Claim
+    stages: Path  # for the weights of earlier fits that this one starts from
 
 
 @dataclass(frozen=True)

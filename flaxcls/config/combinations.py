@@ -1,0 +1,75 @@
+"""Refuses settings that contradict each other, or that have nothing to act on."""
+
+from ml_collections import ConfigDict
+
+from flaxcls.config.options import MAIN_TASK, OPTIONS, OWN_TASK_KEYS, POSITIVE_METRICS
+from flaxcls.errors import UserError
+
+MOST_TASKS = 32
+NEED_TASKS = (
+    *("model.flatten_tasks", "optim.joint_learning_rate", "train.task_temperature"),
+    *("train.task_weights", "train.alone_epochs", "train.follow_up", "train.joint_epochs"),
+)
+
+
+def check_combinations(config: ConfigDict) -> None:
+    """What `config` alone shows. A recipe may be completed later, so nothing is missing yet."""
+    if config.data.dev_fraction + config.data.test_fraction >= 1:
+        raise UserError("data.dev_fraction and data.test_fraction leave nothing to train on.")
+    if config.train.accumulation > config.train.batch_size:
+        raise UserError(
+            "train.accumulation splits a batch, so it cannot exceed train.batch_size "
+            f"({config.train.batch_size})."
+        )
+    if config.train.metric in POSITIVE_METRICS and not (config.data.positive or config.tasks):
+        raise UserError(f"train.metric is {config.train.metric}, so set data.positive to a label.")
+    for name, given in config.tests.items():
+        if not given.get("data"):
+            raise UserError(f"The test set {name} has no file. Set --config.tests.{name}=FILE.")
+    if config.data.second_sentence and config.data.candidates:
+        raise UserError("Give either data.second_sentence or data.candidates.")
+
+
+def check_complete(config: ConfigDict, has_data: bool) -> None:
+    """For a config that is about to be trained. `has_data` is whether there is a DATA."""
+    data, model, train = config.data, config.model, config.train
+    for name, given in config.tasks.items():
+        if not given.get("data"):
+            raise UserError(f"The task {name} has no data. Set --config.tasks.{name}=DATA.")
+    names = [*[MAIN_TASK] * has_data, *config.tasks]
+    if config.tasks and not 2 <= len(names) <= MOST_TASKS:
+        raise UserError(f"There must be 2 to {MOST_TASKS} tasks, counting DATA as one.")
+    if config.tasks and train.follow_up not in (None, *names[: 1 if has_data else None]):
+        raise UserError(
+            f"train.follow_up is {train.follow_up}. It must name one of the tasks, or be left out "
+            "if there is a DATA, which the model is always for."
+        )
+    follows_up = bool(config.tasks and (has_data or train.follow_up))
+    if model.flatten_tasks and (follows_up or train.alone_epochs):
+        raise UserError("model.flatten_tasks makes one model, so no task can be trained alone.")
+    if config.tasks and config.tests and not has_data:
+        raise UserError("tests.NAME is for DATA. Give each task's own as tasks.NAME.test.")
+
+    speaks_of_labels = "{label}" in (data.second_sentence or data.candidates or "")
+    has_attention = "attention" in (model.pooling or "attention" * (model.head == "bilstm"))
+    needs = {
+        **dict.fromkeys(NEED_TASKS, (bool(config.tasks), "several tasks, as tasks.NAME=DATA")),
+        **dict.fromkeys(
+            ("train.joint_epochs", "optim.joint_learning_rate"), (follows_up, "train.follow_up")
+        ),
+        **dict.fromkeys(
+            ("data.descriptions", "data.keywords"),
+            (speaks_of_labels, "{label} in data.second_sentence or data.candidates"),
+        ),
+        **dict.fromkeys(
+            OWN_TASK_KEYS, (has_data or not config.tasks, "a DATA; set it as tasks.NAME.KEY")
+        ),
+        "data.candidates": (not config.tasks, "a single task"),
+        "data.max_chunks": (model.hierarchy is not None, "model.hierarchy"),
+        "train.negatives": (data.candidates is not None, "data.candidates"),
+        "model.top_k": ("topk" in (model.pooling or ""), "model.pooling=topk"),
+        "model.separate_pooling": (has_attention, "model.pooling=attention"),
+    }
+    for key, (is_met, needed) in needs.items():
+        if not is_met and config[key] != OPTIONS[key].default:
+            raise UserError(f"{key} has nothing to act on: it needs {needed}.")

@@ -1,0 +1,87 @@
+"""One model to train, ready to start, and the earlier fits that it starts from."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from flaxcls.data.corpus import Corpus
+from flaxcls.data.sampling import Sampler, by_temperature, each_once, true_and_false
+from flaxcls.data.supervision import Supervision, of_matches
+from flaxcls.data.tokens import Tokenizer, Tokens
+from flaxcls.models.backbone import Backbone
+from flaxcls.models.classifier import Network
+from flaxcls.stages.networks import build_network
+
+
+class Parent(NamedTuple):
+    job: "Job"
+    outputs: dict[int, int]  # for each of the child's that it has, its own number for it
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    config: ConfigDict
+    corpus: Corpus
+    backbone: Backbone
+    tokenizer: Tokenizer
+    tokens: dict[str, Tokens]
+    parents: tuple[Parent, ...] = ()
+
+    @functools.cached_property
+    def network(self) -> Network:
+        return build_network(self.config, self.backbone.spec, self.corpus.outputs)
+
+    @property
+    def steps(self) -> int:
+        return max(1, round(self.config.train.epochs * self._steps_per_epoch))
+
+    @property
+    def eval_every(self) -> int:
+        return self.config.train.eval_every or self._steps_per_epoch
+
+    @property
+    def task_weights(self) -> dict[str, float]:
+        return {name: self.config.tasks.get(name, {}).get("weight", 1.0) for name in self.corpus.tasks}
+
+    def sampler(self, tokens: Tokens) -> Sampler:
+        """Over the training examples, or over what a frozen encoder has made of them."""
+        train, corpus = self.config.train, self.corpus
+        if corpus.tasks:
+            sizes = [len(task.splits["train"]) for task in corpus.tasks.values()]
+            return by_temperature(tokens.lengths, sizes, train.task_temperature)
+        if tokens.per_text > 1 and corpus.outputs[0].kind == "single_label":
+            truth = corpus.splits["train"].targets[0]
+            return true_and_false(tokens.lengths, truth, train.negatives)
+        return each_once(tokens.lengths, tokens.per_text)
+
+    def supervision(self) -> Supervision:
+        outputs, targets = self.corpus.outputs, self.corpus.splits["train"].targets
+        if self.config.data.candidates:
+            return of_matches(outputs[0], targets[0])
+        return Supervision(outputs, targets, self.task_weights)
+
+    @functools.cached_property
+    def _steps_per_epoch(self) -> int:
+        bounds, _, per_text = self.sampler(self.tokens["train"])
+        return math.ceil(len(bounds) / (self.config.train.batch_size * per_text))
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        """What was read, and what the model's tokenizer makes of it."""
+        longest = [each.uncut_lengths.reshape(-1, each.per_text).max(1) for each in self.tokens.values()]
+        uncut, budget = np.concatenate(longest), self.tokenizer.settings.budget
+        return self.corpus.summary | {
+            "tokens": {
+                "model": self.config.model.name,
+                "median": int(np.median(uncut)),
+                "p95": int(np.percentile(uncut, 95)),
+                "max": int(uncut.max()),
+                "max_length": budget,
+                "truncated": int((uncut > budget).sum()),
+                "unknown_share": self.tokens["train"].share_of(self.backbone.tokenizer.unk_token_id),
+            }
+        }
