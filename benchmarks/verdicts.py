@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from flaxcls.data.outputs import Output
 from flaxcls.evaluation.resampling import resample, weighted_scorer
 from flaxcls.evaluation.verdicts import ArmScores, Comparison, compare
 
@@ -30,6 +31,10 @@ class Scenario:
     metric: str = "accuracy"
     class_shares: tuple[float, ...] = (0.5, 0.5)
     examples: int = 1000
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output("label", "single_label", tuple(map(str, range(len(self.class_shares)))))]
 
 
 SCENARIOS = {
@@ -62,7 +67,8 @@ def draw_study(
 
 
 def observe(scenario: Scenario, targets: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    return weighted_scorer(scenario.metric, targets, logits)(np.ones((len(targets), 1)))[:, 0]
+    scorer = weighted_scorer(scenario.metric, scenario.outputs, [targets], logits)
+    return scorer(np.ones((len(targets), 1)))[:, 0]
 
 
 def run_study(
@@ -71,8 +77,8 @@ def run_study(
     targets, logits = draw_study(scenario, seeds, boost, rng)
     observed = observe(scenario, targets, logits).reshape(ARMS, seeds)
     rows, seed = np.arange(len(targets)), int(rng.integers(2**31))
-    resampled = resample(scenario.metric, targets, logits, rows, seed).reshape(ARMS, seeds, -1)
-    return compare(list(map(ArmScores, observed, resampled)))
+    resampled = resample(scenario.metric, scenario.outputs, [targets], logits, rows, seed)
+    return compare(list(map(ArmScores, observed, resampled.reshape(ARMS, seeds, -1))))
 
 
 def boost_for(scenario: Scenario, seeds: int, standard_errors: float) -> float:

@@ -1,75 +1,169 @@
-"""Classification metrics, from scikit-learn.
+"""Metrics for each kind of output, from scikit-learn and SciPy. docs/metrics.md defines them.
 
-Averages run over the classes that occur among the true or the predicted labels.
+Whether a metric is defined depends on the targets alone, so every model's mean over outputs covers
+the same ones.
 """
 
+import statistics
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
+from scipy import sparse, stats
 from scipy.special import log_softmax, softmax
 from sklearn import metrics
 
-from flaxcls.config.options import POSITIVE_METRICS
+from flaxcls.config.options import METRICS, POSITIVE_METRICS
+from flaxcls.data.outputs import Kind, Logits, Output, Targets
+from flaxcls.errors import UserError
+from flaxcls.evaluation.decisions import Part, decide, known_parts
+from flaxcls.evaluation.verdicts import LOWER_IS_BETTER
 
-Targets: TypeAlias = Int[np.ndarray, " examples"]
-Logits: TypeAlias = Float[np.ndarray, "examples classes"]
+Metric: TypeAlias = Callable[[Part], float | None]
 
 WITHOUT_COPIES = "without_train_copies"
 
 
-def _loss(targets: Targets, logits: Logits) -> float:
-    return -log_softmax(logits, axis=1)[np.arange(len(targets)), targets].mean()
+def row_losses(part: Part) -> Float[np.ndarray, "*runs rows"]:
+    output, _, targets, logits = part
+    if output.kind == "single_label":
+        return -log_softmax(logits, axis=-1)[..., np.arange(len(targets)), targets]
+    if output.kind == "multi_label":
+        return (np.logaddexp(0, logits) - targets * logits).mean(axis=-1)
+    return (logits[..., 0] - targets) ** 2
 
 
-def _auc(targets: Targets, logits: Logits) -> float | None:
-    """One class against the rest, averaged; undefined where only one class occurs."""
-    present, probabilities = np.unique(targets), softmax(logits, axis=1)
-    if len(present) < 2:
-        return None
-    areas = [metrics.roc_auc_score(targets == label, probabilities[:, label]) for label in present]
-    return float(np.mean(areas))
+def rankings(part: Part) -> list[tuple[Bool[np.ndarray, " rows"], Float[np.ndarray, "*runs rows"]]]:
+    """What AUC averages over: each label that some rows have and some lack, and its scores."""
+    output, _, truth, scores = part
+    if output.kind == "single_label":
+        truth = truth[:, None] == np.arange(output.width)
+        scores = softmax(scores.astype(np.float64), axis=-1)
+    varying = np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0))
+    return [(truth[:, label] == 1, scores[..., label]) for label in varying]
 
 
-def _of_decisions(metric: Callable[..., float], **options: Any) -> Callable[..., float]:
-    return lambda targets, logits: metric(targets, logits.argmax(axis=1), **options)
+def _auc(part: Part) -> float | None:
+    return _mean(metrics.roc_auc_score(*ranking) for ranking in rankings(part))
 
 
-_METRICS: dict[str, Callable[[Targets, Logits], float | None]] = {
-    "accuracy": _of_decisions(metrics.accuracy_score),
-    **{
-        f"{prefix}_{name}": _of_decisions(metric, average=average, zero_division=0)
-        for prefix, average in (
-            ("macro", "macro"),
-            ("weighted", "weighted"),
-            ("positive", "binary"),
-        )
+def _truth_and_answers(part: Part) -> tuple[Any, Any]:
+    answers = decide(part.output, part.logits)
+    if part.output.kind == "multi_label":  # scikit-learn checks dense tables far more slowly
+        return sparse.csr_array(part.targets == 1), sparse.csr_array(answers)
+    return part.targets, answers
+
+
+def _of_answers(metric: Callable[..., float], **options: Any) -> Metric:
+    return lambda part: metric(*_truth_and_answers(part), **options)
+
+
+def _averages(**averages: str) -> dict[str, Metric]:
+    return {
+        f"{prefix}_{name}": _of_answers(metric, average=average, zero_division=0)
+        for prefix, average in averages.items()
         for name, metric in (
             ("precision", metrics.precision_score),
             ("recall", metrics.recall_score),
             ("f1", metrics.f1_score),
         )
+    }
+
+
+def _of_variation(metric: Callable[..., float]) -> Metric:
+    """Undefined for constant targets. A constant answer has no correlation, so that is 0."""
+
+    def measure(part: Part) -> float | None:
+        truth, answers = _truth_and_answers(part)
+        return np.nan_to_num(metric(truth.astype(np.float64), answers)) if np.ptp(truth) else None
+
+    return measure
+
+
+_METRICS: dict[Kind, dict[str, Metric]] = {
+    "single_label": {
+        "accuracy": _of_answers(metrics.accuracy_score),
+        **_averages(macro="macro", micro="micro", weighted="weighted", positive="binary"),
+        "mcc": _of_answers(metrics.matthews_corrcoef),
+        "auc": _auc,
+        "loss": lambda part: row_losses(part).mean(),
     },
-    "mcc": _of_decisions(metrics.matthews_corrcoef),
-    "auc": _auc,
-    "loss": _loss,
+    "multi_label": {
+        "accuracy": _of_answers(metrics.accuracy_score),
+        **_averages(macro="macro", micro="micro", weighted="weighted"),
+        "auc": _auc,
+        "loss": lambda part: row_losses(part).mean(),
+    },
+    "regression": {
+        "pearson": _of_variation(lambda *both: stats.pearsonr(*both).statistic),
+        "spearman": _of_variation(lambda *both: stats.spearmanr(*both).statistic),
+        "r2": _of_variation(metrics.r2_score),
+        "mae": _of_answers(metrics.mean_absolute_error),
+        "loss": lambda part: row_losses(part).mean(),
+    },
 }
 
 
-def score(metric: str, targets: Targets, logits: Logits) -> float | None:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about absent classes
-        value = _METRICS[metric](targets, logits.astype(np.float64))
+def own_metric(metric: str, output: Output) -> str:
+    """`score` stands for each output's usual metric."""
+    if metric != "score":
+        return metric
+    if output.kind == "regression":
+        return "pearson"
+    return "positive_f1" if output.has_positive else "macro_f1"
+
+
+def default_metric(outputs: Sequence[Output]) -> str:
+    usual = {own_metric("score", output) for output in outputs}
+    return usual.pop() if len(usual) == 1 else "score"
+
+
+def suits(metric: str, outputs: Sequence[Output]) -> bool:
+    return all(
+        own_metric(metric, output) in _METRICS[output.kind]
+        and (output.has_positive or metric not in POSITIVE_METRICS)
+        for output in outputs
+    )
+
+
+def check_metric(metric: str, outputs: Sequence[Output]) -> None:
+    if not suits(metric, outputs):
+        kinds = " and ".join(dict.fromkeys(output.kind.replace("_", "-") for output in outputs))
+        suitable = ", ".join(name for name in METRICS if suits(name, outputs))
+        lack = " without data.positive" * (metric in POSITIVE_METRICS)
+        raise UserError(
+            f"train.metric={metric} does not suit {kinds} data{lack}. Choose one of {suitable}."
+        )
+
+
+def score(
+    metric: str,
+    outputs: Sequence[Output],
+    targets: Sequence[Targets],
+    logits: Logits,
+    rows: Bool[np.ndarray, " rows"] | None = None,
+) -> float | None:
+    """The mean over the outputs for which it is defined, each on its known rows among `rows`."""
+    return _mean(score_part(metric, part) for part in known_parts(outputs, targets, logits, rows))
+
+
+def score_part(metric: str, part: Part) -> float | None:
+    if not len(part.rows):
+        return None
+    measure = _METRICS[part.output.kind][own_metric(metric, part.output)]
+    with warnings.catch_warnings(action="ignore"):  # about absent classes and constant answers
+        value = measure(part._replace(logits=part.logits.astype(np.float64)))
     return None if value is None else float(value)
 
 
 def merit(metric: str, value: float) -> float:
     """The value, signed so that more is better."""
-    return -value if metric == "loss" else value
+    return -value if metric in LOWER_IS_BETTER else value
 
 
-def deciding_rows(seen_in_train: Bool[np.ndarray, " examples"]) -> Bool[np.ndarray, " examples"]:
+def deciding_rows(seen_in_train: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
     """The rows that choices rest on: copies of training texts would reward memorising."""
     return seen_in_train if seen_in_train.all() else ~seen_in_train
 
@@ -80,37 +174,74 @@ def deciding_scores(scores: dict[str, Any]) -> dict[str, Any]:
 
 
 def score_split(
-    targets: Targets,
+    outputs: Sequence[Output],
+    targets: Sequence[Targets],
     logits: Logits,
-    labels: Sequence[str],
-    seen_in_train: Bool[np.ndarray, " examples"],
-    has_positive: bool,
+    seen_in_train: Bool[np.ndarray, " rows"],
 ) -> dict[str, Any]:
     """One split's object in metrics.json."""
-    names = [name for name in _METRICS if has_positive or name not in POSITIVE_METRICS]
-
-    def overall(rows: np.ndarray) -> dict[str, Any]:
-        values = {name: score(name, targets[rows], logits[rows]) for name in names}
-        return {"rows": int(rows.sum()), **values}
-
-    scores = overall(np.ones(len(targets), bool)) | {"seen_in_train": int(seen_in_train.sum())}
-    if not (deciding := deciding_rows(seen_in_train)).all():
-        scores[WITHOUT_COPIES] = overall(deciding)
-
-    scores["per_class"] = score_classes(targets, [logits], labels)
-    scores["confusion_matrix"] = confusion_matrix(targets, logits, labels)
-    return scores
+    deciding = deciding_rows(seen_in_train)
+    parts = known_parts(outputs, targets, logits)
+    own = [_score_output(part, seen_in_train[part.rows], deciding[part.rows]) for part in parts]
+    if len(outputs) == 1:
+        return own[0]
+    scores = {"rows": len(deciding), **mean_scores(outputs, own)}
+    scores["seen_in_train"] = int(seen_in_train.sum())
+    if not deciding.all():
+        means = mean_scores(outputs, list(map(deciding_scores, own)))
+        scores[WITHOUT_COPIES] = {"rows": int(deciding.sum()), **means}
+    return scores | {"outputs": {out.name: each for out, each in zip(outputs, own, strict=True)}}
 
 
-def score_classes(
-    targets: Targets, runs: Sequence[Logits], labels: Sequence[str]
-) -> dict[str, dict[str, float]]:
-    """Each class's precision, recall and F1, as a mean over `runs`, and its rows."""
+def mean_scores(outputs: Sequence[Output], own: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """`score`, and the mean of each metric that every output has."""
+    shared = [name for name in _METRICS[outputs[0].kind] if all(name in each for each in own)]
+    return {
+        name: _mean(each[own_metric(name, out)] for out, each in zip(outputs, own, strict=True))
+        for name in ("score", *shared)
+    }
+
+
+def _score_output(
+    part: Part, seen_in_train: Bool[np.ndarray, " rows"], deciding: Bool[np.ndarray, " rows"]
+) -> dict[str, Any]:
+    output = part.output
+    names = [name for name in _METRICS[output.kind] if suits(name, [output])]
+    if output.kind == "single_label":  # its micro averages all equal its accuracy
+        names = [name for name in names if not name.startswith("micro")]
+
+    def overall(part: Part) -> dict[str, Any]:
+        return {"rows": len(part.rows), **{name: score_part(name, part) for name in names}}
+
+    scores = overall(part) | {"seen_in_train": int(seen_in_train.sum())}
+    if not deciding.all():
+        scores[WITHOUT_COPIES] = overall(Part(output, *(array[deciding] for array in part[1:])))
+    return scores | class_details(part)
+
+
+def class_details(part: Part) -> dict[str, Any]:
+    """`per_class` and `confusion_matrix`, where the output has them."""
+    if not (per_class := score_classes([part])):
+        return {}
+    details: dict[str, Any] = {"per_class": per_class}
+    if part.output.kind == "single_label":
+        places = np.arange(part.output.width)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            counts = metrics.confusion_matrix(*_truth_and_answers(part), labels=places)
+        details["confusion_matrix"] = {"labels": list(per_class), "counts": counts.tolist()}
+    return details
+
+
+def score_classes(runs: Sequence[Part]) -> dict[str, dict[str, float]] | None:
+    """Each class's precision, recall and F1, as a mean over `runs` of one output, and its rows."""
+    labels = runs[0].output.labels
+    if not labels or not len(runs[0].rows):
+        return None
     options = {"labels": np.arange(len(labels)), "zero_division": 0}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         by_run = [
-            metrics.precision_recall_fscore_support(targets, logits.argmax(axis=1), **options)
-            for logits in runs
+            metrics.precision_recall_fscore_support(*_truth_and_answers(run), **options)
+            for run in runs
         ]
     return {
         label: {"precision": precision, "recall": recall, "f1": f1, "support": int(count)}
@@ -120,7 +251,6 @@ def score_classes(
     }
 
 
-def confusion_matrix(targets: Targets, logits: Logits, labels: Sequence[str]) -> dict[str, Any]:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        counts = metrics.confusion_matrix(targets, logits.argmax(1), labels=np.arange(len(labels)))
-    return {"labels": list(labels), "counts": counts.tolist()}
+def _mean(values: Iterable[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return statistics.fmean(defined) if defined else None

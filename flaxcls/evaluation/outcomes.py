@@ -1,13 +1,15 @@
 """What came of training: the input to verdicts and reports. A run is one arm with one trial."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
 from flaxcls.data.corpus import Corpus
+from flaxcls.evaluation.decisions import Part, known_parts
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Trial:
 
     seed: int
     facts: dict[str, Any]
-    logits: dict[str, Float[np.ndarray, "examples classes"]]  # for each held-out set
+    logits: dict[str, Float[np.ndarray, "examples columns"]]  # for each held-out set
     losses: list[float]  # of each step
 
     @property
@@ -37,8 +39,13 @@ class Arm:
     def best_trial(self) -> Trial:
         return max(self.trials, key=lambda trial: trial.dev_merit)
 
-    def logits(self, split: str) -> Float[np.ndarray, "seeds examples classes"]:
+    def logits(self, split: str) -> Float[np.ndarray, "seeds examples columns"]:
         return np.array([trial.logits[split] for trial in self.trials])
+
+    def parts(self, split: str, rows: Bool[np.ndarray, " examples"]) -> Iterator[Part]:
+        """Each output, with the logits of every seed."""
+        targets = self.corpus.splits[split].targets
+        return known_parts(self.corpus.outputs, targets, self.logits(split), rows)
 
     def was_scored_on(self, split: str) -> bool:
         return bool(self.trials) and split in self.corpus.splits
@@ -48,15 +55,23 @@ class Arm:
         if not (self.was_scored_on(split) and other.was_scored_on(split)):
             return False
         ours, theirs = self.corpus.splits[split], other.corpus.splits[split]
-        sources = (arm.corpus.summary["sources"] for arm in (self, other))
-        files = {read.get(split, read["train"])["name"] for read in sources}
+        shapes = {tuple((o.kind, o.labels) for o in arm.corpus.outputs) for arm in (self, other)}
+        files = {arm._files(split) for arm in (self, other)}
         return (
-            self.corpus.labels == other.corpus.labels
+            len(shapes) == 1
             # Another column of the same file is the same rows.
             and (ours.text_fingerprint == theirs.text_fingerprint or len(files) == 1)
             and np.array_equal(ours.lines, theirs.lines)
-            and np.array_equal(ours.targets, theirs.targets)
+            and all(
+                np.array_equal(*both, equal_nan=True)
+                for both in zip(ours.targets, theirs.targets, strict=True)
+            )
         )
+
+    def _files(self, split: str) -> tuple[str, ...]:
+        summary = self.corpus.summary
+        sources = (task["sources"] for task in summary.get("tasks", {"": summary}).values())
+        return tuple(read.get(split, read["train"])["name"] for read in sources)
 
 
 @dataclass(frozen=True)
@@ -65,7 +80,7 @@ class Outcome:
 
     name: str
     summary: dict[str, Any]
-    reference: dict[str, list[int]]  # the TF-IDF model's classes, for each held-out set
+    reference: dict[str, Any]  # the TF-IDF model's answers, for each held-out set
     arms: list[Arm]
 
     @property

@@ -9,13 +9,22 @@ import numpy as np
 import xxhash
 from jaxtyping import Bool
 
-from flaxcls.evaluation.metrics import deciding_rows, merit, score, score_classes
+from flaxcls.evaluation.decisions import Part
+from flaxcls.evaluation.metrics import (
+    deciding_rows,
+    merit,
+    own_metric,
+    score,
+    score_classes,
+    score_part,
+    suits,
+)
 from flaxcls.evaluation.outcomes import Arm, Outcome
 from flaxcls.evaluation.reference import score_reference
 from flaxcls.evaluation.resampling import resample
 from flaxcls.evaluation.verdicts import CONFIDENCE, ArmScores, Comparison, compare
 
-_SCORE_FIELDS = ("mean", "spread", "mean_with_train_copies", "per_class")
+_SCORE_FIELDS = ("mean", "spread", "mean_with_train_copies", "per_class", "per_output")
 _LIFT_FIELDS = ("delta", "relative", "interval", "verdict", "detectable", "same_as")
 
 
@@ -85,10 +94,11 @@ def _tabulate_set(outcome: Outcome, split: str) -> dict[str, Any]:
         for arm in outcome.arms
     }
     resampled: dict[Arm, ArmScores] = {}
+    by_output = any(len(arm.corpus.outputs) > 1 for arm in outcome.arms)
     for number, panel in enumerate(panels):
         distinct: dict[int, Arm] = {}
         for arm in panel.arms:
-            entries[arm] |= _score_arm(arm, split, panel.rows, metric)
+            entries[arm] |= _score_arm(arm, split, panel.rows, metric, by_output)
             entries[arm]["paired"] = arm.shares_rows_with(baseline, split)
             twin = distinct.setdefault(xxhash.xxh3_128_intdigest(arm.logits(split).data), arm)
             entries[arm]["same_as"] = None if twin is arm else twin.name
@@ -120,32 +130,48 @@ def _tabulate_set(outcome: Outcome, split: str) -> dict[str, Any]:
 
 
 def _score_arm(
-    arm: Arm, split: str, rows: Bool[np.ndarray, " examples"], metric: str
+    arm: Arm, split: str, rows: Bool[np.ndarray, " examples"], metric: str, by_output: bool
 ) -> dict[str, Any]:
-    targets, runs = arm.corpus.splits[split].targets, arm.logits(split)
-    if metric.startswith("positive") and not arm.corpus.has_positive:
+    outputs, targets, runs = arm.corpus.outputs, arm.corpus.splits[split].targets, arm.logits(split)
+    if not suits(metric, outputs):
         return {}
 
     def scores_on(rows: Any) -> list[float]:
-        scores = (score(metric, targets[rows], logits[rows]) for logits in runs)
+        scores = (score(metric, outputs, targets, logits, rows) for logits in runs)
         return [value for value in scores if value is not None]
 
     if not (scores := scores_on(rows)):
         return {}
+    own = {part.output.name: _score_output(part, metric) for part in arm.parts(split, rows)}
     return {
         "scores": scores,
         "mean": statistics.fmean(scores),
         "spread": statistics.stdev(scores) if len(scores) > 1 else None,
-        "mean_with_train_copies": statistics.fmean(scores if rows.all() else scores_on(...)),
-        "per_class": score_classes(targets[rows], list(runs[:, rows]), arm.corpus.labels),
+        "mean_with_train_copies": statistics.fmean(scores if rows.all() else scores_on(None)),
+        "per_class": own[outputs[0].name]["per_class"] if len(outputs) == 1 else None,
+        "per_output": own if by_output else None,
+    }
+
+
+def _score_output(part: Part, metric: str) -> dict[str, Any]:
+    runs = [part._replace(logits=logits) for logits in part.logits]
+    scores = [value for run in runs if (value := score_part(metric, run)) is not None]
+    return {
+        "metric": own_metric(metric, part.output),
+        "rows": len(part.rows),
+        "scores": scores,
+        "mean": statistics.fmean(scores) if scores else None,
+        "per_class": score_classes(runs),
     }
 
 
 def _resample(panel: Panel, split: str, metric: str, seed: int) -> list[np.ndarray]:
     """Panels get different seeds, so that arms are paired only where they share their rows."""
-    examples, rows = panel.arms[0].corpus.splits[split], panel.rows
+    corpus, rows = panel.arms[0].corpus, panel.rows
+    examples = corpus.splits[split]
+    targets = [each[rows] for each in examples.targets]
     logits = np.concatenate([arm.logits(split)[:, rows] for arm in panel.arms])
-    draws = resample(metric, examples.targets[rows], logits, examples.clusters[rows], seed)
+    draws = resample(metric, corpus.outputs, targets, logits, examples.clusters[rows], seed)
     return np.split(draws, len(panel.arms))
 
 

@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 POWER = 0.8
+LOWER_IS_BETTER = ("loss", "mae")
 # An arm whose scores vary this many times as much as is usual would drown all others' verdicts.
 _VARIANCE_OF_AN_OUTLIER = 100
 

@@ -4,11 +4,12 @@ import statistics
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from flaxcls.evaluation.verdicts import CONFIDENCE, POWER
+from flaxcls.evaluation.verdicts import CONFIDENCE, LOWER_IS_BETTER, POWER
 from flaxcls.report.blocks import Block, Cell, Heading, Table, Text
 
 _DOUBLINGS = {"with_twice_the_seeds": "more seeds", "with_twice_the_rows": "more labelled rows"}
 _UNSTABLE = 4  # times the usual spread over seeds
+_LONGEST_HEADER = 48  # characters of arms' names, beyond which they get numbers
 _REFERENCE = Cell("TF-IDF model", "faint")
 
 
@@ -24,13 +25,13 @@ class Column(NamedTuple):
         return self.data["metric"]
 
     def show(self, value: float | None, sign: str = "") -> str:
-        digits = 3 if self.metric == "loss" else 1
+        digits = 3 if scale(self.metric) == 1 else 1
         return "-" if value is None else f"{value * scale(self.metric):{sign}.{digits}f}"
 
 
 def scale(metric: str) -> int:
-    """Scores are shown in points, and a loss as it is."""
-    return 1 if metric == "loss" else 100
+    """Scores are shown in points, and a loss or an error as it is."""
+    return 1 if metric in LOWER_IS_BETTER else 100
 
 
 def columns_of(results: dict[str, Any], dev: bool) -> list[Column]:
@@ -69,7 +70,7 @@ def winner_sentences(results: dict[str, Any]) -> list[Block]:
 
 def _near_miss(dev: Column) -> list[Block]:
     """The arm that leads on dev without a verdict, since more evidence might make it win."""
-    sign = -1 if dev.metric == "loss" else 1
+    sign = -1 if dev.metric in LOWER_IS_BETTER else 1
     undecided = [arm for arm in dev.scores["arms"] if arm["verdict"] == "inconclusive"]
     leader = max(undecided, key=lambda arm: sign * arm["delta"], default=None)
     if leader is None or sign * leader["delta"] <= 0:
@@ -85,7 +86,9 @@ def verdict_section(column: Column) -> list[Block]:
     scores = column.scores
     title = f"{column.metric} on {column.title} ({scores['rows']:,} rows)"
     blocks: list[Block] = [Heading(title), _verdict_table(column)]
-    if column.metric.startswith("positive"):
+    if any(arm["per_output"] for arm in scores["arms"]):
+        blocks += _output_table(column)
+    elif column.metric.startswith("positive"):
         blocks.append(_positive_table(column))
     return [*blocks, *map(Text, _remarks(column))]
 
@@ -122,6 +125,46 @@ def _verdict_table(column: Column) -> Table:
     if (reference := column.scores["tfidf"].get(column.metric)) is not None:
         rows.append([_REFERENCE, Cell(show(reference), "faint"), *[""] * (len(header) - 2)])
     return Table(header, rows)
+
+
+def _output_table(column: Column) -> list[Block]:
+    """A row for each aspect or task, and a column for each arm."""
+    base, reference = column.scores["arms"][0], column.scores["tfidf"]
+    arms = [arm for arm in column.scores["arms"] if arm["per_output"]]
+    # Arms that share their rows have the same outputs, whatever they call them.
+    tables = [
+        dict(
+            zip(
+                (base if arm["paired"] else arm)["per_output"],
+                arm["per_output"].values(),
+                strict=True,
+            )
+        )
+        for arm in arms
+    ]
+
+    def cells(means: list[float | None]) -> Iterator[str]:
+        for arm, mean in zip(arms, means, strict=True):
+            if arms[0] is base and arm is not base and mean is not None and means[0] is not None:
+                yield f"{column.show(mean)} ({column.show(mean - means[0], '+')})"
+            else:
+                yield column.show(mean)
+
+    rows = []
+    for name, own in {name: own for table in tables for name, own in table.items()}.items():
+        title = f"{name} ({own['metric']})" if column.metric == "score" else name
+        means = [table.get(name, {}).get("mean") for table in tables]
+        linear = reference.get("outputs", {}).get(name, {}).get(own["metric"])
+        rows.append([title, *cells(means), Cell(column.show(linear), "faint")])
+    linear = Cell(column.show(reference.get(column.metric)), "faint")
+    rows.append(["mean", *cells([arm["mean"] for arm in arms]), linear])
+
+    names = [arm["name"] for arm in arms]
+    if sum(map(len, names)) <= _LONGEST_HEADER:
+        return [Table(["output", *names, "TF-IDF"], rows)]
+    numbers = [f"arm {number}" for number in range(1, len(names) + 1)]
+    key = "; ".join(map(": ".join, zip(numbers, names, strict=True)))
+    return [Table(["output", *numbers, "TF-IDF"], rows), Text(f"{key}.", "faint")]
 
 
 def _positive_table(column: Column) -> Table:

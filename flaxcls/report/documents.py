@@ -6,7 +6,8 @@ from typing import Any
 
 from flaxcls.config.building import flatten
 from flaxcls.config.studies import describe_settings
-from flaxcls.evaluation.metrics import confusion_matrix, score_classes
+from flaxcls.evaluation.decisions import known_parts
+from flaxcls.evaluation.metrics import class_details
 from flaxcls.evaluation.outcomes import Arm, Outcome
 from flaxcls.evaluation.reference import describe_defeat
 from flaxcls.evaluation.results import find_panels
@@ -14,7 +15,7 @@ from flaxcls.report import comparison, plots
 from flaxcls.report.blocks import Block, Code, Details, Figure, Heading, Table, Text
 from flaxcls.report.data import describe_data
 from flaxcls.report.examples import confident_mistakes, fixed_and_broken
-from flaxcls.report.scores import class_table, confusion_table, run_summary
+from flaxcls.report.scores import class_table, class_tables, output_sections, run_summary
 
 
 def run_document(outcome: Outcome, metrics: dict[str, Any]) -> list[Block]:
@@ -84,10 +85,15 @@ def _entry(outcome: Outcome, data: dict[str, Any], arm: Arm, name: str) -> dict[
 def _closer_look(outcome: Outcome, arm: Arm, where: str) -> Iterator[Block]:
     for name in filter(arm.was_scored_on, _reported_sets(outcome)):
         split, logits = arm.corpus.splits[name], arm.best_trial.logits[name]
-        yield Heading(f"Classes and mistakes on all rows of {name}{where}", 3)
-        yield class_table(score_classes(split.targets, [logits], arm.corpus.labels))
-        yield confusion_table(**confusion_matrix(split.targets, logits, arm.corpus.labels))
-        yield from confident_mistakes(arm, name)
+        sections: dict[str, list[Block]] = {output.name: [] for output in arm.corpus.outputs}
+        for part in known_parts(arm.corpus.outputs, split.targets, logits):
+            if len(part.rows):
+                tables = class_tables(class_details(part))
+                sections[part.output.name] = [*tables, *confident_mistakes(split, part)]
+        has_classes = any(output.labels for output in arm.corpus.outputs)
+        subject = "Classes and mistakes" if has_classes else "Errors"
+        yield Heading(f"{subject} on all rows of {name}{where}", 3)
+        yield from output_sections(sections)
 
 
 def _arm_details(outcome: Outcome, arm: Arm, data: dict[str, Any]) -> Iterator[Block]:
@@ -101,9 +107,23 @@ def _arm_details(outcome: Outcome, arm: Arm, data: dict[str, Any]) -> Iterator[B
         compared = arm is not baseline and entry["paired"]
         by_seed = ", ".join(f"{score:.4f}" for score in entry["scores"])
         yield Text(f"{outcome.metric} on {name}, by seed: {by_seed}.")
-        yield class_table(entry["per_class"], base["per_class"] if compared else None)
+        sections: dict[str, list[Block]] = {output.name: [] for output in arm.corpus.outputs}
+        theirs = _classes(base) if compared else [None] * len(sections)
+        for blocks, own, other in zip(sections.values(), _classes(entry), theirs, strict=True):
+            if own:
+                blocks.append(class_table(own, other))
         if compared:
-            yield from fixed_and_broken(arm, baseline, name, find_panels(outcome, name)[0].rows)
+            split, rows = baseline.corpus.splits[name], find_panels(outcome, name)[0].rows
+            parts = zip(baseline.parts(name, rows), arm.parts(name, rows), strict=True)
+            for before, after in parts:
+                if len(after.rows):
+                    sections[after.output.name] += fixed_and_broken(split, name, before, after)
+        yield from output_sections(sections)
+
+
+def _classes(entry: dict[str, Any]) -> list[Any]:
+    """Each output's `per_class`."""
+    return [own["per_class"] for own in (entry["per_output"] or {"": entry}).values()]
 
 
 def _sweeps(outcome: Outcome, data: dict[str, Any]) -> Iterator[Block]:

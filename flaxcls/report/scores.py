@@ -4,14 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from flaxcls.config.options import POSITIVE_METRICS
+from flaxcls.config.options import POSITIVE_METRICS, REGRESSION_METRICS
 from flaxcls.evaluation.metrics import WITHOUT_COPIES, deciding_scores
-from flaxcls.report.blocks import Block, Cell, Table, Text
+from flaxcls.report.blocks import Block, Cell, Details, Heading, Table, Text
 
-_HEADLINE = ("accuracy", "macro_f1", "weighted_f1", "mcc", "auc", "loss")
+_HEADLINE = (
+    "accuracy",
+    "macro_f1",
+    "micro_f1",
+    "weighted_f1",
+    "mcc",
+    "auc",
+    *REGRESSION_METRICS,
+    "loss",
+)
 _MEASURES = ("precision", "recall", "f1")
 _WIDEST_CONFUSION_MATRIX = 20
 _MOST_CLASSES_LISTED = 100
+_MOST_OUTPUTS_UNFOLDED = 3
 
 
 def run_summary(metrics: dict[str, Any]) -> list[Block]:
@@ -26,22 +36,50 @@ def run_summary(metrics: dict[str, Any]) -> list[Block]:
         f"{speed['train_examples_per_second']:,.1f} examples/s on {speed['devices']}, batches "
         f"{speed['token_fill']:.0%} full, {speed['compile_seconds']:.0f} s of compilation."
     )
-    return [_headline(scored), account] if scored else [account]
+    by_output = [
+        _output_table(split, metrics[split], reference)
+        for split, reference in metrics["tfidf"].items()
+        if "outputs" in reference and (split != "dev" or len(metrics["tfidf"]) == 1)
+    ]
+    return [_headline(scored), *by_output, account] if scored else [account]
 
 
 def evaluation_summary(scores: dict[str, Any]) -> list[Block]:
-    averages = {
-        f"{average} average": {name: scores[f"{average}_{name}"] for name in _MEASURES}
-        | {"support": scores["rows"]}
-        for average in ("macro", "weighted")
-    }
-    rows = [[name, *values.values()] for name, values in averages.items()]
-    classes = class_table(scores["per_class"])
-    return [
-        _headline(_with_and_without_copies("all", scores)),
-        Table(classes.header, [*classes.rows, *rows]),
-        confusion_table(**scores["confusion_matrix"]),
+    headline = _headline(_with_and_without_copies("all", scores))
+    if "outputs" not in scores:
+        return [headline, *class_tables(scores)]
+    sections = {name: class_tables(own) for name, own in scores["outputs"].items()}
+    if "score" in _headline_metrics(scores):  # mixed kinds share few metrics, so each shows its own
+        for name, own in scores["outputs"].items():
+            sections[name].insert(0, _headline({"all": own}))
+    return [headline, _output_table("all", scores), *output_sections(sections)]
+
+
+def output_sections(sections: dict[str, list[Block]]) -> list[Block]:
+    """Each output's blocks under its name, folded away where there are many outputs."""
+    if len(sections) == 1:
+        return next(iter(sections.values()))
+    filled = {name: blocks for name, blocks in sections.items() if blocks}
+    if len(filled) > _MOST_OUTPUTS_UNFOLDED:
+        return [Details(name, blocks) for name, blocks in filled.items()]
+    return [block for name, blocks in filled.items() for block in (Heading(name, 4), *blocks)]
+
+
+def class_tables(scores: dict[str, Any]) -> list[Block]:
+    """Whichever of the classes' scores, their averages and their confusions `scores` has."""
+    if "per_class" not in scores:
+        return []
+    support = sum(label["support"] for label in scores["per_class"].values())
+    averages = [
+        [f"{average} average", *(scores[f"{average}_{name}"] for name in _MEASURES), support]
+        for average in ("macro", "micro", "weighted")
+        if f"{average}_f1" in scores
     ]
+    classes = class_table(scores["per_class"])
+    tables: list[Block] = [Table(classes.header, [*classes.rows, *averages])]
+    if "confusion_matrix" in scores:
+        tables.append(confusion_table(**scores["confusion_matrix"]))
+    return tables
 
 
 def class_table(
@@ -87,10 +125,39 @@ def _with_and_without_copies(name: str, scores: dict[str, Any]) -> dict[str, dic
 
 
 def _headline(scored: dict[str, dict[str, Any]]) -> Table:
-    names: tuple[str, ...] = _HEADLINE
-    if POSITIVE_METRICS[0] in next(iter(scored.values())):
-        names = (*POSITIVE_METRICS, "accuracy", "auc", "loss")
+    names = _headline_metrics(next(iter(scored.values())))
     return Table(
         ["", "rows", *(name.removeprefix("positive_") for name in names)],
         [[name, scores["rows"], *map(scores.get, names)] for name, scores in scored.items()],
     )
+
+
+def _output_table(
+    split: str, scores: dict[str, Any], reference: dict[str, Any] | None = None
+) -> Table:
+    """A row for each aspect or task, and their mean. Beside a `reference`, on the same rows."""
+    names, rows = _headline_metrics(scores), []
+    for name, own in scores["outputs"].items():
+        usual, shown = _usual_metric(own), deciding_scores(own) if reference else own
+        title = f"{name} ({usual})" if "score" in names else name
+        rows.append([title, shown["rows"], *map((shown | {"score": shown[usual]}).get, names)])
+        if reference:
+            rows[-1].append(reference["outputs"][name][usual])
+    mean = deciding_scores(scores) if reference else scores
+    rows.append(["mean", mean["rows"], *map(mean.get, names)])
+    header = [split if mean is scores else f"{split}, not in train", "rows", *names]
+    if reference:
+        rows[-1].append(reference["score"])
+        header.append(f"TF-IDF {'score' if 'score' in names else usual}")
+    return Table([header[0], *(name.replace("positive_", "") for name in header[1:])], rows)
+
+
+def _headline_metrics(scores: dict[str, Any]) -> list[str]:
+    if POSITIVE_METRICS[0] in scores:
+        return [*POSITIVE_METRICS, "accuracy", "auc", "loss"]
+    is_mixed = len(set(map(_usual_metric, scores.get("outputs", {}).values()))) > 1
+    return ["score"] * is_mixed + [name for name in _HEADLINE if name in scores]
+
+
+def _usual_metric(scores: dict[str, Any]) -> str:
+    return next(name for name in ("positive_f1", "macro_f1", "pearson") if name in scores)

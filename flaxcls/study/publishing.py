@@ -1,23 +1,24 @@
 """Writes what a user takes from a study: run folders, the winning recipe, predictions, reports."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from flaxcls.config.building import build_config, input_paths, recipe_source
+from flaxcls.data.outputs import by_output
 from flaxcls.data.rows import listing
-from flaxcls.evaluation.outcomes import Outcome
+from flaxcls.evaluation.decisions import as_cells, decide
+from flaxcls.evaluation.outcomes import Arm, Outcome
 from flaxcls.evaluation.results import find_panels
 from flaxcls.files import write_bytes, write_json, write_text
 from flaxcls.progress import log
 from flaxcls.report.documents import study_document
 from flaxcls.report.pages import write_pages
-from flaxcls.report.writers import open_writer
+from flaxcls.stages.prediction import Predicted
 from flaxcls.stages.preparation import Job
 from flaxcls.stages.run_folder import RunFolder
-from flaxcls.stages.scoring import describe_rows, write_scores
+from flaxcls.stages.scoring import describe_rows, write_held_out, write_scores
 from flaxcls.study.folder import StudyFolder, folder_name
 from flaxcls.study.plan import Member, Plan
 
@@ -91,15 +92,18 @@ def _write_predictions(outcome: Outcome, folder: Path) -> list[Path]:
     paths = []
     for name in outcome.sets:
         for number, panel in enumerate(find_panels(outcome, name), 1):
-            corpus = panel.arms[0].corpus
-            labels = np.array(corpus.labels, object)
-            columns = describe_rows(corpus.splits[name], corpus.labels) | {
-                f"{arm.name}, seed {trial.seed}": labels[trial.logits[name].argmax(axis=1)].tolist()
-                for arm in panel.arms
-                for trial in arm.trials
-            }
-            path = folder / (f"{name}.csv" if number == 1 else f"{name}.{number}.csv")
-            paths.append(path)
-            with open_writer(path, list(columns)) as write:
-                write(list(map(list, zip(*columns.values(), strict=True))))
+            corpus, predict = panel.arms[0].corpus, functools.partial(_answers, panel.arms, name)
+            header = list(describe_rows(corpus.outputs, corpus.splits[name]))
+            header += [column.name for column in predict(slice(0))]
+            paths.append(folder / (f"{name}.csv" if number == 1 else f"{name}.{number}.csv"))
+            write_held_out(paths[-1], corpus, name, header, predict)
     return paths
+
+
+def _answers(arms: Sequence[Arm], split: str, rows: slice) -> Iterator[Predicted]:
+    outputs = arms[0].corpus.outputs
+    for arm in arms:
+        for trial in arm.trials:
+            for output, logits in by_output(outputs, trial.logits[split][rows]):
+                title = f"{arm.name}, seed {trial.seed}" + f", {output.name}" * (len(outputs) > 1)
+                yield Predicted(title, output, as_cells(output, decide(output, logits)))

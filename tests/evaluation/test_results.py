@@ -39,7 +39,7 @@ def arm(name, dev, test, seeds=3, corpus=CORPUS, settings=None):
     for seed in range(seeds):
         logits = {}
         for split, share in {"dev": dev, "test": test}.items():
-            targets = corpus.splits[split].targets
+            (targets,) = corpus.splits[split].targets
             right = np.arange(len(targets)) < round(share * len(targets)) + seed - 1
             logits[split] = np.eye(2, dtype=np.float32)[np.where(right, targets, 1 - targets)]
         training = {"dev_merit": [seed], "dev_curve": [{"step": 2, "accuracy": dev, "loss": 1}]}

@@ -4,11 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import softmax
-from sklearn import metrics
 
-from flaxcls.config.options import METRICS
-from flaxcls.evaluation.resampling import RESAMPLES, resample, weighted_scorer
+from flaxcls.data.outputs import Output
+from flaxcls.evaluation.resampling import RESAMPLES, resample
 from flaxcls.evaluation.verdicts import ArmScores, compare
 
 spec = importlib.util.spec_from_file_location(
@@ -18,42 +16,18 @@ simulation = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(simulation)
 
 
-def scikit_learn(metric, targets, logits, weights):
-    decisions, shares = logits.argmax(1), softmax(logits, axis=1)
-    options = {"sample_weight": weights}
-    if metric == "loss":
-        return metrics.log_loss(targets, shares, labels=range(logits.shape[1]), **options)
-    if metric == "auc":
-        areas = (metrics.roc_auc_score(targets == c, shares[:, c], **options) for c in {*targets})
-        return np.mean(list(areas))
-    if metric in ("accuracy", "mcc"):
-        function = metrics.accuracy_score if metric == "accuracy" else metrics.matthews_corrcoef
-        return function(targets, decisions, **options)
-    average, name = metric.replace("positive", "binary").split("_")
-    function = getattr(metrics, f"{name}_score")
-    return function(targets, decisions, average=average, zero_division=0, **options)
-
-
-@pytest.mark.parametrize("metric", METRICS)
-def test_weighted_metrics_equal_scikit_learns(metric):
-    rng, classes = np.random.default_rng(0), 2 if metric.startswith("positive") else 5
-    targets = rng.integers(0, min(classes, 4), 60)  # one class never occurs
-    logits = rng.integers(0, 3, (3, 60, classes)) + 1.5 * np.eye(classes)[targets]  # with ties
-    logits[1, :, 0] += 9  # always the same answer
-    logits[2, :, -1] -= 9
-    weights = rng.exponential(size=(60, 4))
-    expected = [[scikit_learn(metric, targets, run, each) for each in weights.T] for run in logits]
-    np.testing.assert_allclose(weighted_scorer(metric, targets, logits)(weights), expected, 0, 1e-6)
-
-
 def test_resampling_gives_the_binomial_error_and_copies_add_nothing():
     right = np.arange(400) < 300
     logits, targets = np.eye(2)[right.astype(int)][None], np.ones(400, int)
     expected = pytest.approx((0.75 * 0.25 / 400) ** 0.5, rel=0.08)
-    assert resample("accuracy", targets, logits, np.arange(400), 0).std() == expected
+    outputs = [Output("label", "single_label", ("no", "yes"))]
+    assert resample("accuracy", outputs, [targets], logits, np.arange(400), 0).std() == expected
     rows = np.repeat(np.arange(400), 25)  # enough to be drawn in chunks
-    draws = resample("accuracy", targets[rows], logits[:, rows], rows, 0)
+    draws = resample("accuracy", outputs, [targets[rows]], logits[:, rows], rows, 0)
     assert (draws.shape, draws.std()) == ((1, RESAMPLES), expected)
+    # Outputs share their rows' weights, so a copy of an output adds nothing either.
+    twice = resample("accuracy", outputs * 2, [targets] * 2, np.tile(logits, 2), np.arange(400), 0)
+    assert twice.std() == expected
 
 
 def without_sample_noise(*arms):

@@ -1,0 +1,89 @@
+"""What logits say: probabilities, labels and values. Predicting needs this, and no scikit-learn."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+from scipy.special import expit, softmax
+
+from flaxcls.data.outputs import Logits, Output, Targets, by_output
+
+LABEL_SEPARATOR = "|"
+
+
+class Part(NamedTuple):
+    """One output, on the rows for which its truth is known."""
+
+    output: Output
+    rows: Int[np.ndarray, " rows"]  # places in the split
+    targets: Targets
+    logits: Logits
+
+
+def known_parts(
+    outputs: Sequence[Output],
+    targets: Sequence[Targets],
+    logits: Logits,
+    rows: Bool[np.ndarray, " rows"] | None = None,
+) -> Iterator[Part]:
+    """A part for each output, even if it has no rows."""
+    for (output, own), truth in zip(by_output(outputs, logits), targets, strict=True):
+        kept = np.flatnonzero(output.known(truth) & (True if rows is None else rows))
+        yield Part(output, kept, truth[kept], own[..., kept, :])
+
+
+def task_rows(
+    outputs: Sequence[Output], targets: Sequence[Targets]
+) -> dict[str, Bool[np.ndarray, " rows"]]:
+    """Each task's rows in a split."""
+    rows: dict[str, Any] = {}
+    for output, truth in zip(outputs, targets, strict=True):
+        rows[output.task] = rows.get(output.task, False) | output.known(truth)
+    return rows if len(rows) > 1 else dict.fromkeys(rows, np.ones(len(targets[0]), bool))
+
+
+def probabilities(outputs: Sequence[Output], logits: Logits) -> Logits:
+    """The same columns, as each output's softmax, sigmoids or value."""
+
+    def activate(output: Output, own: Logits) -> Logits:
+        if output.kind == "single_label":
+            return softmax(own, axis=-1)
+        return expit(own) if output.kind == "multi_label" else own
+
+    return np.concatenate(list(itertools.starmap(activate, by_output(outputs, logits))), axis=-1)
+
+
+def decisions(outputs: Sequence[Output], logits: Logits) -> list[Any]:
+    """For each row a label, a list of labels or a value; with several outputs, those by name."""
+    columns = {out.name: _named(out, decide(out, own)) for out, own in by_output(outputs, logits)}
+    if len(outputs) == 1:
+        return columns[outputs[0].name]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def decide(output: Output, logits: Logits) -> Targets:
+    """One output's answers, in the form of its targets."""
+    if output.kind == "single_label":
+        return logits.argmax(axis=-1)
+    return logits > 0 if output.kind == "multi_label" else logits[..., 0]
+
+
+def as_cells(output: Output, answers: Targets) -> list[str | float | None]:
+    """Targets or answers as a table shows them, with None for what is unknown."""
+    if output.kind == "regression":  # the shortest decimals that give the same float32
+        answers = answers.astype(np.float32).astype(str).astype(float)
+    cells = _named(output, answers)
+    if output.kind == "multi_label":
+        cells = list(map(LABEL_SEPARATOR.join, cells))
+    return [c if known else None for c, known in zip(cells, output.known(answers), strict=True)]
+
+
+def _named(output: Output, answers: Targets) -> list[Any]:
+    if output.kind == "regression":
+        return answers.tolist()
+    labels = np.array(output.labels, object)
+    if output.kind == "single_label":
+        return labels[answers].tolist()
+    return [labels[row].tolist() for row in answers == 1]
