@@ -6,7 +6,8 @@ usage() {
   cat <<'END'
 Usage: launch/slurm.sh [OPTION...] [SBATCH_FLAG...] -- COMMAND...
 
-  launch/slurm.sh --nodes=2 --gpus-per-node=4 --time=4:00:00 -- train reviews.csv --workdir=run
+  launch/slurm.sh --nodes=2 --gpus-per-node=4 --cpus-per-task=8 --mem=64G --time=4:00:00 -- \
+      train reviews.csv --workdir=run
 
 Options:
   --nodes=N          Default: 1
@@ -16,7 +17,8 @@ Options:
   --restarts=N       How often a job may be requeued (default: 10)
   --dry-run          Print the sbatch commands, and run none
 
-Any other --FLAG or --FLAG=VALUE goes to sbatch.
+Any other --FLAG or --FLAG=VALUE goes to sbatch. Give --cpus-per-task, since Slurm's default is
+one, --mem, and a --time well above --grace.
 END
 }
 
@@ -50,6 +52,8 @@ shift
 if [[ $shards ]] || ! spans_hosts "$verb"; then
   ((nodes == 1)) || refuse "${shards:+A shard of }$verb runs on one node."
   tasks=1
+elif [[ $verb == ablate ]] && ((nodes == 1)); then
+  tasks=1 # a run of a study can only use the GPUs of one task
 else
   tasks=${gpus##*:} # JAX gives each task the GPU of its number, so all must see all the node's GPUs
 fi

@@ -36,7 +36,7 @@ Options:
   --restarts=N        run: how often to resume after a preemption (default: 5)
   --keep              run: leave the VM running at the end
   --force             delete: even with a running job or unfetched files
-  --adopt             Treat a VM that was made some other way as this command's own
+  --adopt             Treat a VM that someone or something else made as this command's own
   --poll=SECONDS      The pause between checks and retries (default: 30)
   --dry-run           Print the commands, and run none
 END
@@ -74,7 +74,7 @@ while (($#)); do
     --extras=*) extras=$value ;;
     --upload=*) uploads+=("$value") ;;
     --env=*) variables+=("$value") ;;
-    --into=*) into=$value ;;
+    --into=*) expand_home; into=$value ;;
     --from=gs://*) from=$value ;;
     --restarts=*) require_number "$word" 0; restarts=$value ;;
     --poll=*) require_number "$word" 0; poll=$value ;;
@@ -106,7 +106,7 @@ scratch=$(mktemp -d) || exit
 trap 'leave $?' EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM
-trap 'keep=1; exit 129' HUP # a closed terminal is no reason to end the job
-trap : PIPE                 # nor may a closed pipe prevent the clean-up
+trap 'exit 129' HUP
+trap : PIPE # a closed pipe must not prevent the clean-up
 "action_$action" "$@"
 exit

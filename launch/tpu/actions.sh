@@ -9,7 +9,7 @@ action_run() {
   pack_source
   pack_inputs
   # The label is a digest of the command, so repeating it rejoins its own VM and no other.
-  token=run-$(printf '%s\0' "$UID" "$PWD" "$@" | cksum | tr ' ' -)
+  choose_token "run-$(digest "$PWD" "$@")"
   must_look
   if exists; then rejoin; fi
   claimed=1
@@ -36,6 +36,7 @@ rejoin() {
   fi
   [[ $owner == "$token" ]] || adopted=1
   if [[ $adopted || $vm && $job != none ]]; then used=1; fi
+  [[ $job_id == "$token".* ]] || job='' # another job's success is not this one's
   say "Using the existing $name."
 }
 
@@ -56,7 +57,7 @@ conclude() {
 
 action_create() {
   require_type
-  token=create-$$-$RANDOM
+  choose_token "create-$$-$RANDOM"
   must_look
   if exists; then refuse "$name already exists (${vm:-$request})."; fi
   claimed=1
@@ -91,9 +92,10 @@ action_logs() {
 }
 
 action_status() {
+  choose_token status
   pretend READY
   must_look
-  [[ $vm != READY ]] || read_job || job=unknown
+  [[ $vm != READY ]] || { is_own && read_job; } || job=unknown
   [[ $dry_run ]] || printf '%s\n' "vm: ${vm:-none}" "request: ${request:-none}" "job: ${job:-none}"
 }
 
@@ -124,12 +126,14 @@ action_delete() {
 }
 
 find_vm() {
-  token=dry-run billed=1 # until the list says otherwise
+  choose_token dry-run
+  billed=1 # until the list says otherwise
   pretend READY
   must_look
   billed=
   exists || return
-  [[ $owner || $adopt ]] || refuse "These scripts did not create $name. Add --adopt if you mean it."
+  is_own || refuse "You did not create $name with these scripts, and other people's jobs and" \
+    "files on it cannot be seen. Add --adopt if you mean it."
   billed=1
 }
 

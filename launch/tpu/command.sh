@@ -4,7 +4,7 @@
 verb='' words=() # the command, with its paths as the workers will see them
 output=''        # the work folder, the predictions or the export
 inputs=()        # tar's arguments for the local files
-missing=''       # some data that is neither here nor remote
+missing=''       # some input that is neither here nor remote
 
 read_command() {
   local word flag value positionals=0 writes=1
@@ -22,7 +22,7 @@ read_command() {
         read_flag
         words+=("$flag=$value") ;;
       --*)
-        (($#)) || refuse "$word needs a value."
+        [[ $# != 0 && $1 != --* ]] || refuse "$word needs a value, or is no flag of flaxcls."
         flag=$word value=$1
         shift
         read_flag
@@ -34,11 +34,12 @@ read_command() {
     esac
   done
   for value in "${uploads[@]}"; do take_file || refuse "There is no $value to upload."; done
+  require_known_scheme "$output"
   if [[ -z $writes ]]; then
     output=
   elif trains "$verb" && [[ -z $output ]]; then
     refuse "$verb needs --workdir."
-  elif is_outside "$output"; then
+  elif is_outside "$output" || [[ $output == '~'* ]]; then
     refuse "$output would not be fetched. Write to gs://, or to a relative path without '..'."
   fi
 }
@@ -46,11 +47,19 @@ read_command() {
 # Only what is known to be a path is uploaded: `--text=.` must not send this whole folder.
 read_flag() {
   case $flag in
-    --w* | --o*) output=$value ;; # --workdir and --output, however abbreviated
-    --config | --study) [[ ! -f $value ]] || take_file ;;
+    --workdir | --output) output=$value ;;
+    --config) take_config configs ;;
+    --study) take_config configs/studies ;;
     --config.*) take_setting "${flag#--config.}" ;;
     --vary) take_choices ;;
   esac
+}
+
+# A file, or else a shipped name, which may end in .py.
+take_config() { # SHIPPED_FOLDER
+  if [[ -f $value || $value == */* || ($value == *.* && ! -f $launch/../$1/$value) ]]; then
+    take_data
+  fi
 }
 
 take_setting() {
@@ -76,13 +85,15 @@ take_choices() {
 
 take_data() {
   case $value in
-    '' | gs://* | hf:*) ;;
+    '' | gs://* | hf:[!/]*) ;;
     *) take_file || missing=$value ;;
   esac
 }
 
 # Adds $value to the upload. A path outside this folder, /data/a.csv, becomes data/a.csv.
 take_file() {
+  require_known_scheme "$value"
+  expand_home
   [[ -e $value ]] || return
   if is_outside "$value"; then
     if [[ -d $value ]]; then
@@ -95,6 +106,13 @@ take_file() {
   else
     inputs+=(-C "$PWD" "./$value")
   fi
+}
+
+# Bash leaves the ~ in --flag=~/a.csv, and flaxcls would take it for the worker's home.
+expand_home() { if [[ $value/ == \~/* ]]; then value=$HOME${value#\~}; fi; }
+
+require_known_scheme() {
+  [[ $1 != *://* || $1 == gs://* ]] || refuse "$1 is neither a local path nor in a gs:// bucket."
 }
 
 is_outside() { [[ $1 == /* || /$1/ == */../* ]]; }

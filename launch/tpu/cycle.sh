@@ -9,7 +9,7 @@ awaited=''
 
 # Succeeds when the job has ended for good, in success or not. Fails when it should be resumed.
 attempt() {
-  if [[ $job != running ]] || is_lost; then
+  if [[ $job != running && $job != 0 ]] || is_lost; then
     if is_lost; then replace_vm || return; fi
     wait_until_ready || { explain_loss; return; }
     if ! install_flaxcls || ! { used=1; start_job; }; then
@@ -76,8 +76,14 @@ release() {
 }
 
 save_results() {
-  [[ $vm == READY ]] && persist ask all stop >&2 && fetch_from_vm
+  [[ $vm == READY ]] && persist ask all stop >&2 && fetch_from_vm || return
+  if [[ $job == 0 && ! -e $results/$output && -z $dry_run ]] && writes_to_disk; then
+    say "The job succeeded, but $output is not among the fetched files."
+    return 1
+  fi
 }
+
+may_be_running() { [[ $used ]] && ! is_lost && { ! read_job || [[ $job == running ]]; }; }
 
 may_hold_only_copy() {
   writes_to_disk || { ! is_lost && { [[ $adopted ]] || ! writes_to_bucket; }; }
@@ -88,9 +94,11 @@ leave() { # STATUS
   trap 'warn_billed "The clean-up was interrupted."; rm -rf "$scratch"; exit 130' INT TERM
   trap '' HUP
   [[ -z $awaited ]] || end_process "$awaited"
+  [[ -z $sending ]] || is_lost || connect all 'rm -f flaxcls-environment' >/dev/null 2>&1
   if [[ $claimed ]]; then
     # Ctrl-C also ends a `tee` that this writes to, and gcloud fails without a stderr.
     say "Cleaning up." || { : >/dev/tty && exec 2>/dev/tty; } || exec 2>/dev/null
+    if ((status == 129)) && may_be_running; then keep=1; fi # a job outlives a closed terminal
     release || ((status)) || status=1
   elif [[ $billed && $status != 0 ]]; then
     warn_billed "This command has left it as it was."

@@ -3,6 +3,8 @@
 
 tpus() { execute gcloud compute tpus "$@" --zone="$zone" --project="$project" --quiet; }
 
+account() { execute gcloud config get-value account --quiet; }
+
 pause() { [[ $dry_run ]] || { sleep "$((poll * ${1:-1}))" & await $!; }; }
 
 # Bash postpones traps until a foreground command ends, so what may take long runs behind this.

@@ -2,7 +2,8 @@
 # This machine's half of a job: packing, starting, watching and fetching it. See also worker.sh.
 
 job=''     # running, stopped, interrupted, none, or an exit status
-job_id=''  # of a running job
+job_id=''  # the token of the command that started it, and a suffix
+sending='' # the workers may hold --env's values, which no job has taken
 results='' # the folder that was fetched into
 
 # Tracked files of the package alone, so that no key, data set or environment travels by accident.
@@ -70,17 +71,17 @@ start_job() {
   line+=("${words[@]}")
   printf '%s\0' "${line[@]}" >"$scratch/flaxcls-command" || exit
   say "Starting: $(quote flaxcls "${line[@]}")"
+  sending=1
   persist copy all "$scratch"/flaxcls-{command,environment,inputs.tgz} "$name:" &&
-    persist remote all start "$token.$$.$RANDOM" >&2
+    persist remote all start "$token.$$.$RANDOM" >&2 && sending=
 }
 
 # Sums up the workers' reports in $job. One host's end makes the others abort, so causes come first.
 read_job() {
   local reports state
   reports=$(ask all status 2>"$scratch/errors") || { tail -n 5 "$scratch/errors" >&2; return 1; }
-  job_id=$(sed -n 's/^flaxcls-job running //p' <<<"$reports" | tail -n 1)
   for state in running stopped 2 interrupted '[1-9][0-9]*' 0; do
-    job=$(sed -n "s/^flaxcls-job \($state\)\( .*\)\{0,1\}$/\1/p" <<<"$reports" | tail -n 1)
+    read -r _ job job_id <<<"$(grep "^flaxcls-job $state " <<<"$reports" | tail -n 1)"
     [[ $job ]] && return
   done
   job=none

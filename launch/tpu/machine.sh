@@ -4,7 +4,20 @@
 vm='' request='' # their states, as `look` last saw them; empty if there is none
 owner=''         # their `flaxcls` label
 token=''         # the label that this command gives to what it creates
+user=''          # how all of this user's labels begin
 labels='' preemptible='' unconfirmed=''
+
+digest() { printf '%s\0' "$@" | cksum | tr ' ' -; }
+
+# Each person has a home on the VM, and sees only the jobs in it. gcloud names that home after the
+# login here or, under OS Login, after the account.
+choose_token() { # SUFFIX
+  user=$(account) || fail "gcloud cannot say who is logged in."
+  user=$(digest "${LOGNAME:-${USER:-$UID}}" "$user")
+  token=$user-$1
+}
+
+is_own() { [[ $owner == "$user"-* || $adopt ]]; }
 
 # Refreshes the states. Fails, changing nothing, if gcloud does.
 look() {

@@ -56,12 +56,14 @@ do_supervise() {
   mapfile -d '' variables <"$job/environment"
   rm "$job/environment"
   trap : TERM # a shutdown signals every process, and the job's status must still be recorded
+  trap '' HUP # which follows at once, while the job is saving; the job inherits this
   (
     echo "$BASHPID" >"$job/pid"
     cd "$work"
     unset LC_COLLATE
-    exec env PYTHONUTF8=1 PYTHONDONTWRITEBYTECODE=1 "${variables[@]}" \
-      "$root/venv/bin/flaxcls" "${words[@]}"
+    set -- "$root/venv/bin/flaxcls" "${words[@]}" # first, as a variable may be named `root`
+    export PYTHONUTF8=1 PYTHONDONTWRITEBYTECODE=1 "${variables[@]}"
+    exec "$@"
   ) || status=$?
   echo "$status" >"$job/status"
 }
@@ -69,13 +71,13 @@ do_supervise() {
 do_status() {
   local state=none
   if is_running; then
-    state="running $(cat "$job/id")"
+    state=running
   elif [[ -d $job ]]; then
     state=$(cat "$job/status" 2>/dev/null) || state=143 # no status: the worker rebooted
     if [[ $state != 0 && -e $job/stopped ]]; then state=stopped; fi
     if [[ $state == 143 ]]; then state=interrupted; fi
   fi
-  echo "flaxcls-job $state"
+  echo "flaxcls-job $state $(cat "$job/id" 2>/dev/null)"
 }
 
 do_follow() { # tail's first line
@@ -99,13 +101,23 @@ list_files() { (cd "$1" && find . -type f -printf '%T@ %p\0' | sort -z); }
 paths() { cut -z -d ' ' -f 2- | sort -z; }
 files_not_in() { list_files "$work" | comm -z -23 - <(cd "$root" && sort -z "$@"); }
 
+# With the folders that this empties.
+remove_files() (
+  cd "$work"
+  while IFS= read -r -d '' path; do
+    rm "$path"
+    rmdir -p "${path%/*}" 2>/dev/null || true
+  done
+)
+
 unpack_inputs() {
   local new=$root/inputs clash
   rm -rf "$new" && mkdir "$new"
   tar -xzf ~/flaxcls-inputs.tgz -C "$new"
   clash=$(comm -z -12 <(list_files "$new" | paths) <(files_not_in uploaded | paths) | tr '\0' ' ')
   [[ -z $clash ]] || decline "The upload would replace what a job wrote here: ${clash:0:200}"
-  list_files "$new" >>"$root/uploaded"
+  list_files "$work" | comm -z -12 - "$root/uploaded" | paths | remove_files
+  list_files "$new" >"$root/uploaded"
   cp -a --link --remove-destination "$new/." "$work"
 }
 

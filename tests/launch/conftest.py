@@ -16,7 +16,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 FAKES = Path(__file__).parent / "fakes"
 PROGRAMS = """bash cat chmod cksum comm cp cut dirname env find flock git grep gzip mkdir mktemp
-    pgrep printenv rm sed setsid sleep sort tail tar touch tr true wc"""
+    pgrep printenv rm rmdir sed setsid sleep sort tail tar touch tr true wc"""
 
 
 class Cloud:
@@ -47,7 +47,8 @@ class Cloud:
         """Spoils `times` gcloud commands that hold `match`, having spared `after` of them.
 
         A command may `fail` before its work, `fail late` after it, `repeat` it, `ignore` it, or
-        find that a `preempt`ion or a `rival` VM of the same name came first.
+        find that a `preempt`ion or a `rival` VM of the same name came first. Or the terminal may
+        `hang up` during it.
         """
         fault = {"match": match, "effect": effect, "times": times, "after": after}
         self.save("faults", [*(self.load("faults") or []), fault])

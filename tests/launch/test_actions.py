@@ -1,5 +1,7 @@
 """The single actions of tpu.sh, and what they upload."""
 
+import os
+import signal
 import subprocess
 import tarfile
 
@@ -45,8 +47,9 @@ def test_the_actions_one_by_one(cloud):
     assert "There is no box" in cloud.tpu("delete").stderr
 
 
-def test_a_spot_vm_is_recognised_and_its_bucket_outlives_it(cloud):
-    cloud.tpu("create", ONE, "--spot", "--create-flag=--labels=team=a")
+@pytest.mark.parametrize("spot", ["--spot", "--create-flag=--preemptible"])
+def test_a_spot_vm_is_recognised_and_its_bucket_outlives_it(cloud, spot):
+    cloud.tpu("create", ONE, spot, "--create-flag=--labels=team=a")
     assert "would destroy" in cloud.tpu("start", "--", "demo", status=2).stderr
     cloud.tpu("delete")
     write(cloud.fake / "buckets/b/run/metrics.json")
@@ -65,12 +68,22 @@ def test_a_request_that_is_interrupted_in_the_queue_is_withdrawn(cloud):
 
 
 @pytest.mark.parametrize(
-    "action", ["create", "install", "start", "logs", "status", "stop", "fetch", "delete"]
+    ("action", "expected"),
+    [
+        ("create", "tpu-vm create box"),
+        ("install", "worker.sh install tpu"),
+        ("start", "worker.sh start"),
+        ("logs", "worker.sh follow"),
+        ("status", "worker.sh status"),
+        ("stop", "worker.sh stop"),
+        ("fetch", "scp box:flaxcls-results.tgz"),
+        ("delete", "tpu-vm delete box"),
+    ],
 )
-def test_every_action_has_a_dry_run(cloud, action):
+def test_every_action_has_a_dry_run(cloud, action, expected):
     command = ("--", "options") if action == "start" else ()
     printed = cloud.tpu(action, ONE, "--dry-run", *command).stdout.splitlines()
-    assert any(line.startswith("gcloud ") and " list " not in line for line in printed)
+    assert any(line.startswith("gcloud ") and expected in line for line in printed)
     assert not cloud.calls() and files_in(cloud.here) == {"a.csv"}
 
 
@@ -107,6 +120,79 @@ def test_the_named_files_and_no_others_reach_the_worker(cloud, make_clone):
     assert done.stdout == "a 'secret' 1 2\n"
     assert "secret" not in done.stderr + str(cloud.calls())
     assert not list(home.rglob("*environment"))
+
+
+def test_a_tilde_is_the_home_here(cloud):
+    home = write(cloud.here.parent / "recipe.py").parent
+    write(home / "test.csv")
+    words = ("inspect", "--config=~/recipe.py", "--config.data.test=~/test.csv")
+    cloud.tpu("run", ONE, "--into=~/kept", "--", *words)
+    assert cloud.starts == [[word.replace("~", str(home).lstrip("/")) for word in words]]
+    assert (home / "kept/logs").exists()
+
+
+def test_shipped_names_and_texts_are_not_taken_for_paths(cloud, make_clone):
+    cloud.clone = make_clone("configs")
+    for words in (
+        ("ablate", "hf:a/b", "--workdir=study", "--config=small.py", "--study=ema.py"),
+        ("inspect", "a.csv", "--config=gs://b/recipe.py"),
+        ("predict", "gs://b/run", "--text=https://example.com"),
+    ):
+        cloud.tpu("run", ONE, "--dry-run", "--", *words)
+
+
+def test_a_colleagues_vm_needs_adopting(cloud):
+    cloud.tpu("create", ONE)
+    cloud.save("account", "colleague@example.com")
+    assert "--adopt" in cloud.tpu("delete", "--force", status=2).stderr
+    cloud.save("account", None)
+    cloud.environment["LOGNAME"] = "colleague"
+    assert "--adopt" in cloud.tpu("install", status=2).stderr
+    assert "job: unknown" in cloud.tpu("status").stdout
+    assert not cloud.calls(" ssh ") and not cloud.is_empty
+    cloud.tpu("delete", "--adopt")
+    assert cloud.is_empty
+
+
+def test_a_shutdown_lets_the_job_save(cloud):
+    cloud.behave("linger")
+    cloud.tpu("create", ONE)
+    cloud.tpu("install")
+    cloud.tpu("start", "--", "train", "a.csv", "--workdir=run")
+    logs = cloud.begin("logs")
+    cloud.wait_until_followed()
+    root = cloud.fake / "workers/0/flaxcls-launch"
+    group = os.getpgid(int((root / "job/pid").read_text()))
+    os.killpg(group, signal.SIGTERM)
+    os.killpg(group, signal.SIGHUP)
+    cloud.end(logs, 143)
+    assert (root / "work/run/checkpoint").exists() and (root / "job/status").read_text() == "143\n"
+
+
+def test_a_start_replaces_earlier_uploads(cloud):
+    write(cloud.here / "data/train.csv")
+    stale = write(cloud.here / "data/dev.csv")
+    write(cloud.here / "model/config.json")
+    cloud.tpu("run", ONE, "--keep", "--upload=model", "--", "train", "data", "--workdir=run")
+    stale.unlink()
+    cloud.tpu("start", "--", "inspect", "data")
+    work = cloud.fake / "workers/0/flaxcls-launch/work"
+    assert files_in(work) == {"data/train.csv", "run/metrics.json"}
+    assert not (work / "model").exists()
+
+
+def test_variables_are_not_left_behind_by_a_declined_start(cloud):
+    start = ("start", "--env=root=secret", "--", "options")
+    cloud.behave('echo "$root"; linger')
+    cloud.tpu("create", ONE)
+    cloud.tpu(*start, status=1)
+    assert not list(cloud.fake.rglob("*environment"))
+    cloud.tpu("install")
+    cloud.tpu(*start)
+    assert "already running" in cloud.tpu(*start, status=1).stderr
+    assert not list(cloud.fake.rglob("*environment"))
+    (cloud.fake / "go").touch()
+    assert cloud.tpu("logs").stdout == "secret\n"
 
 
 def test_only_the_fake_gcloud_can_be_found(cloud):

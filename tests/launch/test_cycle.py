@@ -57,7 +57,8 @@ def test_a_dry_run_prints_the_commands_of_a_real_one(cloud, awkward, queued):
 
     def steady(calls):  # without the lists, whose number depends on the queue, or random names
         lines = (shlex.join(call) for call in calls if "list" not in call)
-        return [re.sub(r"tmp\.\w+|\.\d+\.\d+", "", line) for line in lines]
+        user = r"\d+-\d+(?=-run-)"  # a dry run does not ask gcloud for the account
+        return [re.sub(rf"tmp\.\w+|\.\d+\.\d+|{user}", "", line) for line in lines]
 
     printed = [shlex.split(line) for line in dry.stdout.splitlines()]
     assert steady(call[1:] for call in printed if call[0] == "gcloud") == steady(cloud.calls())
@@ -71,7 +72,16 @@ def test_a_dry_run_prints_the_commands_of_a_real_one(cloud, awkward, queued):
         ((ONE, "--create-flag=--preemptible", *LOCAL), "preemption would destroy run"),
         ((SLICE, "--", "export", "gs://b/run", "out"), "share no disk"),
         ((ONE, "--", "train", "a.csv", "--workdir", "/run"), "would not be fetched"),
-        ((ONE, "--", "predict", "gs://b/run", "a.csv", "--out=../b.csv"), "would not be fetched"),
+        ((ONE, "--", "predict", "gs://b/run", "a.csv", "--output=../b"), "would not be fetched"),
+        ((ONE, "--", "train", "a.csv", "--workdir=~/run"), "would not be fetched"),
+        ((ONE, "--", "export", "gs://b/run", "~me/out"), "would not be fetched"),
+        ((ONE, "--", "predict", "gs://b/run", "--prob", "--output=/p.csv"), "--prob needs a value"),
+        ((ONE, "--", "train", "a.csv", "--work=run"), "needs --workdir"),
+        ((ONE, *LOCAL, "--config=typo.py"), "no typo.py here"),
+        ((ONE, *LOCAL, "--study", "studies/typo"), "no studies/typo here"),
+        ((ONE, "--", "train", "a.csv", "--workdir=s3://b/run"), "nor in a gs:// bucket"),
+        ((ONE, *LOCAL, "--config.model.name=s3://b/model"), "nor in a gs:// bucket"),
+        ((ONE, *LOCAL, "--config.data.dev=hf://a/b"), "nor in a gs:// bucket"),
         ((ONE, "--", "train", "b.csv", "--workdir=run"), "no b.csv here"),
         ((ONE, "--", "train", "a.csv"), "needs --workdir"),
         ((ONE, "--env=UNSET", *LOCAL), "UNSET is not set"),
@@ -171,6 +181,13 @@ def test_a_vm_that_stays_is_announced(cloud, match, after, command, reason):
     assert_warned(cloud, done)
 
 
+def test_a_vm_stays_if_the_output_is_not_among_the_fetched_files(cloud):
+    cloud.behave("workdir=$HOME/elsewhere; finish")
+    done = cloud.tpu("run", ONE, *LOCAL, status=1)
+    assert "run is not among the fetched files" in done.stderr
+    assert_warned(cloud, done)
+
+
 def test_a_kept_request_is_announced_and_fetched(cloud):
     assert_warned(cloud, cloud.tpu("run", ONE, "--queued", "--keep", *LOCAL))
     assert (cloud.here / "runs/box/run/metrics.json").exists()
@@ -215,6 +232,23 @@ def test_the_job_outlives_the_script_and_is_rejoined(cloud, number, status):
     (cloud.fake / "go").touch()
     assert cloud.end(process).stdout == "the results\n"
     assert len(cloud.starts) == 1 and cloud.is_empty
+
+
+@pytest.mark.parametrize("step", ["queued-resources list", "worker.sh install", "flaxcls-command"])
+def test_a_terminal_that_closes_before_the_job_starts_leaves_no_vm(cloud, step):
+    if "list" in step:
+        cloud.save("queue", ["WAITING_FOR_RESOURCES"])
+    cloud.fault(step, "hang up", after=2 if "list" in step else 0)
+    cloud.tpu("run", ONE, "--queued", *BUCKET, status=129)
+    assert cloud.calls(" create ") and not cloud.starts and cloud.is_empty
+
+
+def test_only_its_own_success_spares_a_command_from_running(cloud):
+    cloud.tpu("run", ONE, "--keep", *LOCAL)
+    assert cloud.tpu("run", ONE, "--keep", *LOCAL).stdout == "the results\n"
+    assert len(cloud.starts) == 1 and (cloud.here / "runs/box.2/run/metrics.json").exists()
+    cloud.tpu("run", ONE, "--adopt", *BUCKET)
+    assert len(cloud.starts) == 2 and cloud.is_empty
 
 
 def test_another_vm_of_the_same_name_is_left_alone_unless_adopted(cloud):

@@ -29,6 +29,13 @@ def test_a_single_task_is_not_distributed(cloud, words):
     assert cloud.starts == [list(words[words.index("--") + 1 :])]
 
 
+@pytest.mark.parametrize(("nodes", "tasks", "flags"), [(1, 1, []), (2, 4, ["--distributed"])])
+def test_a_study_on_one_node_is_one_task_with_all_gpus(cloud, nodes, tasks, flags):
+    cloud.slurm(f"--nodes={nodes}", "--gpus-per-node=2", *ABLATE)
+    assert cloud.starts == [["ablate", GPU, *flags, *ABLATE[2:]]] * tasks
+    assert "--gpus-per-node=2" in cloud.calls("sbatch")[0]
+
+
 def test_the_time_limit_saves_and_requeues(cloud):
     cloud.behave("((start > 1)) || linger; finish")
     done = cloud.slurm(*TRAIN)

@@ -6,6 +6,7 @@ All state is under $FAKE. `faults.json` lists what should go wrong; see `Cloud.f
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -59,7 +60,7 @@ def preempt(state="PREEMPTED"):
 
 def boot(vm):
     wipe_workers()
-    for worker in range(2 if int(vm["type"].split("-")[1]) > 8 else 1):
+    for worker in range(2 if int(vm["acceleratorType"].split("-")[1]) > 8 else 1):
         (FAKE / "workers" / str(worker)).mkdir(parents=True)
     save("vm", vm | {"state": "READY"})
 
@@ -68,9 +69,26 @@ def described():
     if load("vm") or load("request"):
         sys.exit("ALREADY_EXISTS")
     labels = dict(pair.split("=") for pair in FLAGS.get("labels", "other=").split(","))
-    spot = "True" if "spot" in FLAGS else ""
-    kind = FLAGS["accelerator-type"]
-    return {"name": WORDS[4], "label": labels.get("flaxcls", ""), "type": kind, "spot": spot}
+    return {
+        "name": f"projects/p/locations/z/nodes/{WORDS[4]}",
+        "labels": labels,
+        "acceleratorType": FLAGS["accelerator-type"],
+        "schedulingConfig": {key: True for key in ("spot", "preemptible") if key in FLAGS},
+    }
+
+
+def show(resource):
+    """Prints the fields that --format names. As in gcloud, an unknown one is empty."""
+    cells = []
+    for field in re.fullmatch(r"csv\[no-heading\]\((.*)\)", FLAGS["format"])[1].split(","):
+        value = resource
+        for key in re.findall(r"[\w()]+", field):
+            if key == "basename()":
+                value = Path(value).name
+            elif value:
+                value = value[int(key)] if key.isdigit() else value.get(key, "")
+        cells.append(str(value))
+    print(",".join(cells))
 
 
 def tpu_vm_create():
@@ -78,9 +96,9 @@ def tpu_vm_create():
 
 
 def tpu_vm_list():
-    print("neighbour,READY,,v4-8,,")
+    show({"name": "projects/p/locations/z/nodes/neighbour", "state": "READY"})
     if vm := load("vm"):
-        print("{name},{state},{label},{type},{spot},".format(**vm))
+        show(vm)
 
 
 def tpu_vm_delete():
@@ -98,7 +116,8 @@ def queued_resources_create():
 def queued_resources_list():
     if request := load("request"):
         state, *later = request["states"]
-        print(f"{request['name']},{state},{request['label']}")
+        specification = {"nodeSpec": [{"node": request}]}
+        show({"name": request["name"], "state": {"state": state}, "tpu": specification})
         if later:
             save("request", request | {"states": later})
         if later == ["ACTIVE"]:
@@ -137,6 +156,9 @@ def tpu_vm_scp():
 
 
 def dispatch():
+    if WORDS == ["config", "get-value", "account"]:
+        print(load("account") or "me@example.com")
+        return
     if WORDS[:2] == ["storage", "cp"]:
         source = FAKE / "buckets" / WORDS[2].removeprefix("gs://")
         subprocess.run(["cp", "-R", source, WORDS[3]], check=True)
@@ -167,8 +189,10 @@ def main():
     effect = due_fault()
     if effect == "preempt":
         preempt()
+    if effect == "hang up":
+        os.killpg(0, signal.SIGHUP)  # the script's own group: `Cloud.spawn` gives it a session
     if effect == "rival":
-        boot(described() | {"label": ""})
+        boot(described() | {"labels": {}})
     if effect in ("repeat", "fail late"):
         dispatch()
     if effect in ("fail", "fail late"):
