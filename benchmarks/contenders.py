@@ -56,7 +56,7 @@ def read_splits(data: str) -> dict[str, pd.DataFrame]:
     corpus = read_corpus(data, options)
     return {
         name: pd.DataFrame(
-            {"text": split.texts, "label": split.targets}
+            {"text": split.texts, "label": split.targets[0]}
             | ({"text_pair": split.pairs} if split.pairs else {})
         )
         for name, split in corpus.splits.items()

@@ -73,7 +73,7 @@ def _generate_sources() -> Sources:
 def _read_sources(data: str) -> Sources:
     corpus = read_corpus(data, build_config(None).data)
     train = corpus.splits["train"]
-    labels = [corpus.labels[target] for target in train.targets]
+    labels = [corpus.outputs[0].labels[target] for target in train.targets[0]]
     return list(zip(map(str.split, train.texts), labels, strict=True))
 
 
@@ -133,13 +133,13 @@ def _measure_input(path: Path, model: str) -> dict[str, float]:
     from flaxcls.stages.preparation import Preparer
 
     job = Preparer().job(path, build_config({"model.name": model}))
-    tokens, targets = job.tokens["train"], job.corpus.splits["train"].targets
+    tokens, supervision = job.tokens["train"], job.supervision()
     results = {"tokens_per_row": float(tokens.lengths.mean())}
     for batch_size, shards, own in _INPUTS:
         planner = Planner(tokens.lengths, batch_size, shards=shards)
         started, count = time.perf_counter(), 0
         for placement in planner.steps(0, 0, planner.steps_per_epoch):
-            batch = training_batch(tokens, targets, placement, range(own))
+            batch = training_batch(tokens, supervision, placement, range(own))
             count += np.count_nonzero(batch.inputs.segment_ids >= 0)
         name = f"million_tokens_per_second (batch {batch_size}, {own} of {shards} shards)"
         results[name] = count / (time.perf_counter() - started) / 1e6

@@ -124,7 +124,8 @@ def _ablate(arguments: argparse.Namespace) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     """score a run on labelled data"""
-    scores = flaxcls.evaluate(arguments.run, arguments.data, arguments.split, arguments.overrides)
+    options = _named(arguments, "split", "overrides", "task")
+    scores = flaxcls.evaluate(arguments.run, arguments.data, **options)
     (_print_json if arguments.json else _terminal().print_evaluation)(scores)
 
 
@@ -138,10 +139,11 @@ def _predict(arguments: argparse.Namespace) -> None:
     if texts:
         import pandas as pd
 
-        flaxcls.load(arguments.run).check_input(paired=bool(pairs))
+        flaxcls.load(arguments.run, arguments.task).check_input(paired=bool(pairs))
         data = pd.DataFrame({"text": texts} | ({"text_pair": pairs} if pairs else {}))
     output = arguments.output or sys.stdout
-    flaxcls.predict(arguments.run, data, output, arguments.probabilities, arguments.overrides)
+    options = _named(arguments, "probabilities", "overrides", "task")
+    flaxcls.predict(arguments.run, data, output, **options)
 
 
 def _export(arguments: argparse.Namespace) -> None:
@@ -198,6 +200,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
         option("--distributed", action="store_true", help="join a TPU slice's or Slurm job's hosts")
         option("--coordinator", metavar="HOST:PORT", help="or join by the address of process 0")
         option("--process", metavar="I/N", help="with --coordinator: which this is, from 0")
+    for option in (evaluate, predict):
+        option("--task", help="which of a multi-task run's tasks")
     for option in (inspect, evaluate):
         option("--json", action="store_true", help="print JSON")
 
@@ -236,7 +240,11 @@ def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _training_options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("workdir", "config", "overrides", *more)}
+    return _named(arguments, "workdir", "config", "overrides", *more)
+
+
+def _named(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
 
 
 def _print_study(results: dict[str, Any], workdir: str) -> None:

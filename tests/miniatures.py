@@ -4,6 +4,7 @@ import json
 import string
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import tokenizers
@@ -11,9 +12,11 @@ import torch
 import transformers
 
 from flaxcls.data.batches import Placement, Shape, pack
+from flaxcls.data.outputs import Output
 from flaxcls.data.packing import assign_rows
+from flaxcls.data.supervision import Supervision
 
-FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "electra")
+FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "electra", "modernbert")
 TOPICS = {
     "food": ["rice", "soup", "bread", "tea", "米", "汤"],
     "sport": ["ball", "goal", "race", "team", "球", "跑"],
@@ -35,11 +38,38 @@ def toy_frame(rows, seed=0, longest=14):
     return pd.DataFrame({"text": list(found), "label": list(found.values())})
 
 
+def shaped_frame(shape, rows, seed=0):
+    """Toy rows whose labels have another shape. Each can be told from the words."""
+    frame = toy_frame(rows, seed)
+    has_old, has_new = (frame.text.str.contains(word) for word in ("old", "new"))
+    if shape == "multi_label":
+        return frame.assign(label=frame.label + np.where(has_old, "|old", ""))
+    if shape == "regression":
+        noise = np.random.default_rng(seed).normal(0, 5, rows)
+        return frame.assign(
+            label=frame.label.map({"food": 900, "sport": 1000, "travel": 1200}) + noise
+        )
+    if shape == "pairs":
+        return frame.assign(text_pair=toy_frame(rows, seed + 1).text)
+    if shape == "aspects":
+        topic = frame.label.where(frame.index % 5 > 0, "")
+        return pd.DataFrame({"text": frame.text, "topic": topic, "old": has_old, "new": has_new})
+    return frame
+
+
+def supervised(classes):
+    return Supervision([Output("label", "single_label", tuple("abcde"))], [classes])
+
+
 def save_model(family, folder, architecture=transformers.AutoModel, **changes):
     tokenizer = _tokenizer(family)
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 48}
     sizes |= {"embedding_size": 16} if family == "electra" else {}
+    if family == "modernbert":  # a global layer, a local one with a window of 4, and a global one
+        sizes |= {"num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 8}
+        sizes |= dict.fromkeys(("bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"), 2)
+        sizes |= {"classifier_pooling": "mean"}
     config = transformers.AutoConfig.for_model(
         family,
         vocab_size=len(tokenizer) + 3,
@@ -71,7 +101,14 @@ def _tokenizer(family):
     kind = (
         transformers.DistilBertTokenizer if family == "distilbert" else transformers.BertTokenizer
     )
-    return kind(vocab=_numbered(pieces))
+    tokenizer = kind(vocab=_numbered(pieces))
+    if family == "modernbert":
+        return transformers.TokenizersBackend(
+            tokenizer_object=tokenizer.backend_tokenizer,
+            model_input_names=["input_ids", "attention_mask"],
+            **tokenizer.special_tokens_map,
+        )
+    return tokenizer
 
 
 def _numbered(pieces):
@@ -82,8 +119,8 @@ def pack_all(tokens, width):
     """Every example in one shard, and the example in each slot."""
     rows = assign_rows(tokens.lengths, width)
     shape = Shape(1, 1, rows.max() + 1, width, len(tokens))
-    packed, examples = pack(tokens, Placement(np.arange(len(tokens)), rows, shape))
-    return type(packed)(*(array[0, 0] for array in packed)), examples[0, 0]
+    placement = Placement(np.arange(len(tokens)), rows, shape, np.zeros_like(rows))
+    return jax.tree.map(lambda array: array[0, 0], pack(tokens, placement))
 
 
 def command(*words, settings=None):

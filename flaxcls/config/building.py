@@ -105,7 +105,12 @@ def named_inputs(config: ConfigDict) -> dict[str, str]:
     """The settings that name data or a model."""
     keys = ["data.train", "data.dev", "data.test", "model.name"]
     keys += [f"tests.{name}.data" for name in config.tests]
-    keys += [f"tasks.{name}.{key}" for name, own in config.tasks.items() for key in own if key in ("data", "dev", "test")]
+    keys += [
+        f"tasks.{name}.{key}"
+        for name, own in config.tasks.items()
+        for key in own
+        if key in ("data", "dev", "test")
+    ]
     keys += ["data.descriptions"] * ("=" not in (config.data.descriptions or "="))
     return {key: config[key] for key in keys if config[key]}
 

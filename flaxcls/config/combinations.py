@@ -57,10 +57,8 @@ def check_complete(config: ConfigDict, has_data: bool) -> None:
         **dict.fromkeys(
             ("train.joint_epochs", "optim.joint_learning_rate"), (follows_up, "train.follow_up")
         ),
-        **dict.fromkeys(
-            ("data.descriptions", "data.keywords"),
-            (speaks_of_labels, "{label} in data.second_sentence or data.candidates"),
-        ),
+        # Not data.descriptions, which a study gives to its arms without sentences too.
+        "data.keywords": (speaks_of_labels, "{label} in data.second_sentence or data.candidates"),
         **dict.fromkeys(
             OWN_TASK_KEYS, (has_data or not config.tasks, "a DATA; set it as tasks.NAME.KEY")
         ),

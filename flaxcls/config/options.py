@@ -225,7 +225,13 @@ READING_KEYS = tuple(
     )
 )
 # Which rows and classes count belongs to the task; how a file is laid out belongs to that file.
-TASK_KEYS = ("data.label_separator", "data.skip_labels", "data.label_map", "data.positive", "data.kind")
+TASK_KEYS = (
+    "data.label_separator",
+    "data.skip_labels",
+    "data.label_map",
+    "data.positive",
+    "data.kind",
+)
 
 # Which tokens a text becomes. The other `data` keys decide its rows and targets.
 TOKEN_KEYS = tuple(

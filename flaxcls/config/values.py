@@ -7,7 +7,16 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from flaxcls.config.options import MAIN_TASK, OPTIONS, OWN_TASK_KEYS, READING_KEYS, TASK, TASK_WEIGHT, TEST_SET, Option
+from flaxcls.config.options import (
+    MAIN_TASK,
+    OPTIONS,
+    OWN_TASK_KEYS,
+    READING_KEYS,
+    TASK,
+    TASK_WEIGHT,
+    TEST_SET,
+    Option,
+)
 from flaxcls.errors import UserError, did_you_mean
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -82,7 +82,10 @@ def plan_prediction(
     segment_length: int = UNCHUNKED,
 ) -> Iterator[Placement]:
     """Batches that hold every example exactly once."""
-    short, long = np.flatnonzero(lengths <= segment_length), np.flatnonzero(lengths > segment_length)
+    short, long = (
+        np.flatnonzero(lengths <= segment_length),
+        np.flatnonzero(lengths > segment_length),
+    )
     for width, places in _split_by_width(lengths[short], max(_NARROWEST, width_multiple)):
         examples, most_per_row = short[places], width // _TOKENS_PER_SLOT
         rows = assign_rows(lengths[examples], width, most_per_row)

@@ -126,7 +126,9 @@ class Planner:
     def _longest_segment(self, lengths: Int[np.ndarray, " examples"]) -> int:
         return min(int(lengths.max()), self._segment_length)
 
-    def _rows(self, lengths: Int[np.ndarray, " examples"], width: int) -> Int[np.ndarray, " segments"]:
+    def _rows(
+        self, lengths: Int[np.ndarray, " examples"], width: int
+    ) -> Int[np.ndarray, " segments"]:
         if self._ceiling[0] <= self._segment_length:
             return assign_rows(lengths, width)
         groups = self._micro_batches * self._shards

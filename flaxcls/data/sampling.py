@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Int
 
-
 Seed: TypeAlias = tuple[int, ...]
 
 

@@ -48,6 +48,10 @@ class Tokens:
         hashes = "".join(xxhash.xxh3_64_hexdigest(array.data) for array in arrays)
         return f"{hashes}-{self.segment_length}-{self.per_text}"
 
+    @property
+    def uncut_by_text(self) -> Int[np.ndarray, " texts"]:
+        return self.uncut_lengths.reshape(-1, self.per_text).max(axis=1)
+
     def share_of(self, token_id: int | None) -> float:
         if token_id is None:
             return 0.0
@@ -76,7 +80,9 @@ class Tokenizer:
     def __init__(self, definition: str, settings: TokenSettings) -> None:
         self.definition, self.settings = definition, settings
 
-    def encode(self, texts: Sequence[str], pairs: Sequence[str] | None = None, task: int = 0) -> Tokens:
+    def encode(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, task: int = 0
+    ) -> Tokens:
         settings = self.settings
         lengths: list[int] = []
         uncut_lengths: list[int] = []
@@ -91,9 +97,20 @@ class Tokenizer:
                     lengths.append(len(kept_ids))
                     uncut_lengths.append(len(encoding))
                 ids.append(np.fromiter(flat_ids, np.int32))
-                type_ids.append(np.fromiter(flat_types, np.int8) * settings.uses_type_ids + TYPES_PER_TASK * task)
+                type_ids.append(
+                    np.fromiter(flat_types, np.int8) * settings.uses_type_ids
+                    + TYPES_PER_TASK * task
+                )
             cut, uncut = np.array(lengths, np.int32), np.array(uncut_lengths, np.int32)
-            return Tokens(ids.array(), type_ids.array(), np.cumsum(cut) - cut, cut, uncut, settings.max_length if settings.max_chunks > 1 else UNCHUNKED, len(settings.candidates) or 1)
+            return Tokens(
+                ids.array(),
+                type_ids.array(),
+                np.cumsum(cut) - cut,
+                cut,
+                uncut,
+                settings.max_length if settings.max_chunks > 1 else UNCHUNKED,
+                len(settings.candidates) or 1,
+            )
 
     def _truncate(self, encoding: tokenizers.Encoding) -> tuple[list[int], list[int]]:
         # The library's own truncation takes time quadratic in the length of a pair.
@@ -125,7 +142,9 @@ def concatenate(parts: Sequence[Tokens]) -> Tokens:
         lengths = np.concatenate([part.lengths for part in parts])
         uncut = np.concatenate([part.uncut_lengths for part in parts])
         offsets = np.cumsum(lengths) - lengths
-        return Tokens(ids.array(), type_ids.array(), offsets, lengths, uncut, parts[0].segment_length)
+        return Tokens(
+            ids.array(), type_ids.array(), offsets, lengths, uncut, parts[0].segment_length
+        )
 
 
 def _few_at_a_time(

@@ -237,7 +237,7 @@ def score_classes(runs: Sequence[Part]) -> dict[str, dict[str, float]] | None:
     labels = runs[0].output.labels
     if not labels or not len(runs[0].rows):
         return None
-    options = {"labels": np.arange(len(labels)), "zero_division": 0}
+    options = {"labels": np.arange(len(labels)), "zero_division": 0, "average": None}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         by_run = [
             metrics.precision_recall_fscore_support(*_truth_and_answers(run), **options)

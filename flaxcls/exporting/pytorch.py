@@ -1,12 +1,18 @@
-"""Writes the weights, config, tokenizer and card of a stock `transformers` classifier."""
+"""Writes a stock `transformers` classifier or, where none is enough, a module of its own."""
 
+import dataclasses
+import inspect
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
+from flaxcls.data.outputs import columns_of
+from flaxcls.data.truncation import HEAD_SHARES, chunked, kept_positions
 from flaxcls.errors import UserError
 from flaxcls.exporting.card import model_card
+from flaxcls.exporting.trained import Trained
 from flaxcls.files import (
     content_hash,
     read_json,
@@ -14,46 +20,93 @@ from flaxcls.files import (
     require_unused,
     write_bytes,
     write_json,
-    write_text,
 )
-from flaxcls.models.families import read_architecture
 from flaxcls.models.weights import Weights, to_torch
 from flaxcls.paths import children
 
 # An export's files with their hashes. A later export to the folder may replace unedited ones.
 _RECEIPT = "flaxcls_export.json"
+_PROBLEM_TYPES = {
+    "single_label": "single_label_classification",
+    "multi_label": "multi_label_classification",
+    "regression": "regression",
+}
 
 
-def write_export(
-    folder: Path,
-    manifest: dict[str, Any],
-    metrics: dict[str, Any],
-    weights: Weights,
-    tokenizer: Path,
-) -> None:
+def write_export(folder: Path, trained: Trained, weights: Weights) -> None:
     _clear(folder)
-    tokenizer_files = [path.name for path in children(tokenizer) if not path.name.startswith(".")]
-    files = ["config.json", "model.safetensors", "README.md", *tokenizer_files]
+    tokenizer = (path for path in children(trained.tokenizer) if not path.name.startswith("."))
+    files: dict[str, Any] = {path.name: path.read_bytes() for path in tokenizer}
+    files["README.md"] = model_card(trained).encode()
+    # Each ends with its .json, so that half an export does not load.
+    files |= (_stock_files if trained.is_stock else _standalone_files)(trained, weights)
     write_json(folder / _RECEIPT, dict.fromkeys(files))
+    for name, content in files.items():
+        write = _write_tensors if name.endswith(".safetensors") else write_json
+        (write_bytes if isinstance(content, bytes) else write)(folder / name, content)
+    write_json(folder / _RECEIPT, {name: content_hash(folder / name) for name in files})
 
-    spec, labels = read_architecture(manifest["model_config"]), manifest["labels"]
-    with replacing(folder / "model.safetensors") as partial:
-        partial.touch()
-        usual_mode = partial.stat().st_mode
-        safetensors.numpy.save_file(to_torch(weights, spec), partial, metadata={"format": "pt"})
-        partial.chmod(usual_mode)  # safetensors makes it private to its owner
-    for name in tokenizer_files:
-        write_bytes(folder / name, (tokenizer / name).read_bytes())
-    write_text(folder / "README.md", model_card(manifest, metrics))
-    config = manifest["model_config"] | {
+
+def _stock_files(trained: Trained, weights: Weights) -> dict[str, Any]:
+    spec, (output,) = trained.network.spec, trained.outputs
+    labels = output.labels or (output.name,)
+    config = trained.encoder_config | {
         "architectures": [spec.family.export_class],
-        "problem_type": "single_label_classification",
+        "problem_type": _PROBLEM_TYPES[output.kind],
         "id2label": dict(enumerate(labels)),
         "label2id": {label: index for index, label in enumerate(labels)},
-        "dtype": "float32",
     }
-    write_json(folder / "config.json", config)  # last, so that half an export does not load
-    write_json(folder / _RECEIPT, {name: content_hash(folder / name) for name in files})
+    return {"model.safetensors": to_torch(weights, spec), "config.json": config}
+
+
+def _standalone_files(trained: Trained, weights: Weights) -> dict[str, Any]:
+    """With no config.json, from which a stock class would make a model with a random head."""
+    spec, tokens = trained.network.spec, trained.token_settings
+    added = ("head.", "encoder.embeddings.tasks.")
+    head = {
+        name.removeprefix(added[0]).removeprefix("encoder.embeddings."): np.ascontiguousarray(
+            weight
+        )
+        for name, weight in weights.items()
+        if name.startswith(added)
+    }
+    encoder = to_torch(
+        {name: weights[name] for name in weights if not name.startswith(added)}, spec
+    )
+    spans = [slice(0, 1)] if tokens.candidates else columns_of(trained.outputs)
+    settings = {
+        "outputs": [
+            dataclasses.asdict(output) | {"number": number, "columns": [span.start, span.stop]}
+            for number, (output, span) in enumerate(zip(trained.outputs, spans, strict=True))
+        ],
+        "tasks": list(trained.paired),
+        "paired": list(trained.paired.values()),
+        **dataclasses.asdict(tokens),
+        "budget": tokens.budget,
+        "head_share": HEAD_SHARES[tokens.truncation],
+        "design": dataclasses.asdict(trained.network.design),
+        "head_activation": spec.family.head_activation,
+        "norm_epsilon": spec.norm_epsilon,
+        "encoder": trained.encoder_config,
+    }
+    source = Path(__file__).with_name("standalone.py").read_text(encoding="utf-8")
+    source = source.replace("from flaxcls.data.truncation import chunked, kept_positions\n\n", "")
+    return {
+        "encoder.safetensors": {name.partition(".")[2]: encoder[name] for name in encoder},
+        "head.safetensors": head,
+        "classifier.py": "\n\n".join(
+            [source, *map(inspect.getsource, (kept_positions, chunked))]
+        ).encode(),
+        "classifier.json": settings,
+    }
+
+
+def _write_tensors(path: Path, tensors: dict[str, np.ndarray]) -> None:
+    with replacing(path) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        safetensors.numpy.save_file(tensors, partial, metadata={"format": "pt"})
+        partial.chmod(usual_mode)  # safetensors makes it private to its owner
 
 
 def _clear(folder: Path) -> None:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from flaxcls.data.batches import Packed
 from flaxcls.models.design import Design
 from flaxcls.models.dropout import Dropout
-from flaxcls.models.encoder import ACTIVATIONS, Encoder
+from flaxcls.models.encoder import Encoder
 from flaxcls.models.execution import Execution
 from flaxcls.models.families import Architecture
 from flaxcls.models.heads import Head

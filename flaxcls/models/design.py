@@ -29,4 +29,6 @@ class Design:
         """Whether the family's class in `transformers` computes the same."""
         poolings = [("cls",), *[("mean",)] * spec.family.is_modern]
         is_plain = not (self.hierarchy or self.separate_heads or self.task_embeddings)
-        return is_plain and (len(self.layers), self.head) == (1, "stock") and self.pooling in poolings
+        return (
+            is_plain and (len(self.layers), self.head) == (1, "stock") and self.pooling in poolings
+        )

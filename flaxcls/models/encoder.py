@@ -14,7 +14,6 @@ from flaxcls.models.dense import Dense, weight
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.execution import Execution
 from flaxcls.models.families import Architecture
-from flaxcls.models.kernels import Segments
 
 
 def _gelu(values: Array) -> Array:
@@ -112,7 +111,9 @@ class Layer(nn.Module):
         """ModernBERT's (Warner et al. 2024, arXiv 2412.13663)."""
         spec, dtype = self.spec, self.execution.precision
         before: Callable = norm(spec, dtype, "attention_norm") if self.number else jnp.asarray
-        attention = Attention(spec.heads, self.execution, spec.reaches[self.number], name="attention")
+        attention = Attention(
+            spec.heads, self.execution, spec.reaches[self.number], name="attention"
+        )
         context = context and context._replace(states=before(context.states))
         attended = attention(before(states), places, dropout, context)
         # No norm bounds this sum, and it grows too large for bfloat16 to add to.

@@ -179,7 +179,9 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
         "position_embedding_type": (None, "absolute"),
         "is_decoder": (None, False),
         "classifier_activation": (None, "gelu"),
-        **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), (None, False)),
+        **dict.fromkeys(
+            ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), (None, False)
+        ),
     }
     for name, values in supported.items():
         if config.get(name) not in values:
@@ -204,7 +206,9 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
             attention=config["attention_probs_dropout_prob"],
             head=hidden_dropout if head_dropout is None else head_dropout,
         ),
-        reaches=tuple(_reach(config, kind) for kind in config["layer_types"]) if family.is_modern else (),
+        reaches=tuple(_reach(config, kind) for kind in config["layer_types"])
+        if family.is_modern
+        else (),
         pooling=config["classifier_pooling"] if family.is_modern else "cls",
     )
 

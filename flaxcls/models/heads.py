@@ -64,7 +64,9 @@ class Head(nn.Module):
         if design.head == "transformer":
             if features.shape[-1] != spec.width:
                 features = Dense(spec.width, name=f"projection{suffix}")(features)
-            classic = replace(spec, model_type="bert", inner_width=2 * spec.width, activation="gelu")
+            classic = replace(
+                spec, model_type="bert", inner_width=2 * spec.width, activation="gelu"
+            )
             places = Places(inputs.segment_ids, inputs.positions)
             features = Layer(classic, Execution(), name=f"layer{suffix}")(features, places, dropout)
 
@@ -84,7 +86,9 @@ class Head(nn.Module):
         self, pooled: Float[Array, "slots views pooled"], inputs: Packed, suffix: str
     ) -> Float[Array, "slots views pooled"]:
         slots, views, width = pooled.shape
-        groups = jnp.where(inputs.owners[:, None] < 0, -1, inputs.owners[:, None] * views + np.arange(views))
+        groups = jnp.where(
+            inputs.owners[:, None] < 0, -1, inputs.owners[:, None] * views + np.arange(views)
+        )
         join = {
             "mean": pooling.mean,
             "max": pooling.largest,

@@ -44,5 +44,7 @@ class _Lstm(nn.Module):
 
         zeros = jnp.zeros((rows, self.width))
         by_token = (driven.swapaxes(0, 1), segments.T)
-        _, states = jax.lax.scan(step, (zeros, zeros, segments[:, 0]), by_token, reverse=self.reverse)
+        _, states = jax.lax.scan(
+            step, (zeros, zeros, segments[:, 0]), by_token, reverse=self.reverse
+        )
         return states.swapaxes(0, 1).reshape(rows * tokens, self.width)

@@ -61,7 +61,9 @@ def to_torch(weights: Weights, spec: Architecture) -> dict[str, np.ndarray]:
     parts: dict[str, list[np.ndarray]] = {}
     order = {part: place for place, part in enumerate(JOINED_PARTS)}
     for name in sorted(weights, key=lambda name: order.get(name.split(".")[-2], 0)):
-        parts.setdefault(_torch_name(name, spec.family), []).append(_swap_layout(name, weights[name]))
+        parts.setdefault(_torch_name(name, spec.family), []).append(
+            _swap_layout(name, weights[name])
+        )
     return {name: np.concatenate(own) if len(own) > 1 else own[0] for name, own in parts.items()}
 
 

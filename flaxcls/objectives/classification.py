@@ -52,7 +52,9 @@ class Classification:
 
         by_kind = {
             "single_label": cross_entropy,
-            "multi_label": lambda: total(optax.sigmoid_binary_cross_entropy(logits, targets)) / widths,
+            "multi_label": lambda: (
+                total(optax.sigmoid_binary_cross_entropy(logits, targets)) / widths
+            ),
             "regression": lambda: total(optax.squared_error(logits, targets)),
         }
         kinds = np.array(self.kinds)

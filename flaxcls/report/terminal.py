@@ -11,28 +11,17 @@ from rich.console import Console
 from rich.segment import Segments
 
 from flaxcls.config.building import shipped_configs
-from flaxcls.config.options import OPTIONS, TEST_SET
+from flaxcls.config.options import OPTIONS, TASK, TEST_SET
 from flaxcls.report.blocks import Block, Heading, Table, Text, printable
 from flaxcls.report.comparison import duration, study_summary, winner_sentences
-from flaxcls.report.data import describe_data
+from flaxcls.report.data import inspection_blocks
 
-_MOST_LABELS_LISTED = 30
 _ANY_WIDTH = 10_000
 _STYLES = {"better": "green", "worse": "red", "warning": "red", "faint": "dim", "lead": "bold"}
 
 
 def print_inspection(summary: dict[str, Any]) -> None:
-    splits = summary["splits"]
-    commonest = sorted(summary["labels"].items(), key=lambda item: -item[1])
-    rows = [
-        [label, count, *(split["labels"].get(label, 0) for split in splits.values())]
-        for label, count in commonest[:_MOST_LABELS_LISTED]
-    ]
-    _print(
-        [*map(Text, describe_data(summary).splitlines()), Table(["label", "rows", *splits], rows)]
-    )
-    if len(commonest) > _MOST_LABELS_LISTED:
-        print(f"And {len(commonest) - _MOST_LABELS_LISTED:,} rarer labels; --json lists them all.")
+    _print(inspection_blocks(summary))
 
 
 def print_run(metrics: dict[str, Any]) -> None:
@@ -76,7 +65,7 @@ def print_forecast(forecast: dict[str, Any]) -> None:
 
 
 def print_options() -> None:
-    for option in (*OPTIONS.values(), TEST_SET):
+    for option in (*OPTIONS.values(), TASK, TEST_SET):
         default = "" if option.default is None else f" = {option.default}"
         choices = f" One of {', '.join(option.choices)}." if option.choices else ""
         print(f"{option.key}{default}\n    {option.meaning}{choices}")

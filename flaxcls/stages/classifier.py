@@ -1,5 +1,7 @@
 """A trained run, ready to use. It needs neither the training files nor the Hub."""
 
+import copy
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -8,17 +10,20 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import softmax
 
-from flaxcls.config.building import build_config, reading_options
+from flaxcls.config.building import build_config, reading_options, task_config
 from flaxcls.data.columns import Columns
 from flaxcls.data.corpus import read_evaluation_split
+from flaxcls.data.outputs import Logits, Output, by_output
 from flaxcls.data.rows import as_cell
 from flaxcls.data.tables import Source
 from flaxcls.data.texts import text_hashes
 from flaxcls.data.tokens import Tokenizer, Tokens, TokenSettings
 from flaxcls.errors import UserError
+from flaxcls.evaluation.decisions import decisions, probabilities
 from flaxcls.exporting.pytorch import write_export
+from flaxcls.exporting.trained import Trained
+from flaxcls.exporting.verification import verify
 from flaxcls.files import content_hash, read_array, read_json
 from flaxcls.models.classifier import Network
 from flaxcls.models.execution import Execution
@@ -27,6 +32,7 @@ from flaxcls.models.weights import Weights
 from flaxcls.paths import user_path
 from flaxcls.progress import log
 from flaxcls.report.data import describe_evaluation_data
+from flaxcls.stages.networks import build_network
 from flaxcls.stages.run_folder import find_run
 from flaxcls.training.devices import Devices
 from flaxcls.training.fusing import with_fused_attention
@@ -35,39 +41,60 @@ from flaxcls.training.inference import compute_logits
 
 
 class Classifier:
-    """The model in a run folder, with the run's `labels`, `config` and `metrics`."""
+    """The model in a run folder, with the run's `outputs`, `config` and `metrics`.
 
-    def __init__(self, run: str | os.PathLike[str]) -> None:
+    Of several tasks, it serves the one named `task`. Exporting needs none.
+    """
+
+    def __init__(self, run: str | os.PathLike[str], task: str | None = None) -> None:
         self.folder = find_run(run)
-        self._manifest = self.folder.read_manifest()
+        self._manifest = manifest = self.folder.read_manifest()
         self.folder.check_is_whole()
         self.path = self.folder.path
-        self.labels: tuple[str, ...] = tuple(self._manifest["labels"])
-        self.columns = Columns(**self._manifest["columns"])
         self.config = build_config(read_json(self.folder.config))
         self.metrics: dict[str, Any] = read_json(self.folder.metrics)
+        self._all_outputs = tuple(
+            Output(**output | {"labels": tuple(output["labels"])}) for output in manifest["outputs"]
+        )
+        self._tasks, self._chosen = list(manifest["columns"]), task or ""
+        if task and task not in self._tasks:
+            raise self._no_such_task()
 
     def __repr__(self) -> str:
         return f"Classifier({str(self.path)!r})"
 
-    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[str]:
-        """The label of each text. A pair model takes the second texts as `pairs`."""
-        return [self.labels[index] for index in self.logits(texts, pairs).argmax(axis=1)]
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple(output for output in self._all_outputs if output.task == self._task)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Of each output in turn."""
+        return tuple(label for output in self.outputs for label in output.labels)
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(**self._manifest["columns"][self._task])
+
+    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Any]:
+        """Each text's label, list of labels or value; with several aspects, those by name.
+
+        A pair model takes the second texts as `pairs`.
+        """
+        return decisions(self.outputs, self.logits(texts, pairs))
 
     def predict_proba(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None
-    ) -> Float[np.ndarray, "texts classes"]:
-        """Each text's probabilities, in the order of `labels`."""
-        return softmax(self.logits(texts, pairs), axis=1)
+    ) -> Float[np.ndarray, "texts columns"]:
+        """Each text's probabilities, in the order of `labels`. A regression gives its value."""
+        return probabilities(self.outputs, self.logits(texts, pairs))
 
-    def logits(
-        self, texts: Iterable[str], pairs: Iterable[str] | None = None
-    ) -> Float[np.ndarray, "texts classes"]:
+    def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Logits:
         self.check_input(paired=pairs is not None)
         texts, pairs = _strings(texts), None if pairs is None else _strings(pairs)
         if pairs is not None and len(pairs) != len(texts):
             raise UserError(f"There are {len(texts)} texts but {len(pairs)} second texts.")
-        return self._logits(self._tokenizer.encode(texts, pairs))
+        return self._logits(self._encode(texts, pairs))
 
     def check_input(self, paired: bool) -> None:
         if not paired and self.columns.text_pair is not None:
@@ -81,41 +108,73 @@ class Classifier:
         """Scores on labelled data: a file, a frame, or a folder's `split` (test, or else dev)."""
         from flaxcls.evaluation.metrics import score_split  # predicting needs no scikit-learn
 
-        options = reading_options(overrides, self.config)
+        config = task_config(self.config, self._task or self.config.train.follow_up)
         rows, source = read_evaluation_split(
-            data, options, self.labels, self.columns, split, self.config.data
+            data, reading_options(overrides, config), self.outputs, self.columns, split, config.data
         )
-        tokens = self._tokenizer.encode(rows.texts, rows.pairs)
+        tokens = self._encode(rows.texts, rows.pairs)
         seen = np.isin(text_hashes(rows.texts, rows.pairs), read_array(self.folder.train_hashes))
-        truncated = int((tokens.uncut_lengths > tokens.lengths).sum())
+        truncated = int((tokens.uncut_by_text > self._tokenizer.settings.budget).sum())
         log.info(describe_evaluation_data(source, truncated, int(seen.sum())))
-        logits, has_positive = self._logits(tokens), bool(self.config.data.positive)
-        return score_split(rows.targets, logits, self.labels, seen, has_positive)
+        return score_split(self.outputs, rows.targets, self._logits(tokens), seen)
 
     @together()
     def export(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes a folder that `transformers.AutoModelForSequenceClassification` loads."""
+        """Writes a folder for PyTorch and, if that is installed, tries it on sample texts."""
         destination = user_path(folder)
 
         def write() -> None:
-            weights = self.folder.checkpoints.load_final().arrays
-            write_export(destination, self._manifest, self.metrics, weights, self.folder.tokenizer)
+            exact = copy.copy(self)  # in float32, as the export is, and on this host alone
+            vars(exact).pop("_weights", None)
+            exact._network = dataclasses.replace(self._plain_network, execution=Execution())
+            exact._devices = Devices.first()
+
+            def expected(task: str, *inputs: list[str]) -> np.ndarray:
+                exact._chosen = task
+                return exact.predict_proba(*inputs)
+
+            tokenizer = (self._tokenizer.settings, self.folder.tokenizer)
+            trained = Trained(
+                exact._network, self._all_outputs, *tokenizer, self._manifest, self.metrics
+            )
+            write_export(destination, trained, self.folder.checkpoints.load_final().arrays)
+            verify(destination, trained, expected)
 
         Hosts.everyone().on_leader(write)
         return destination
 
-    def _logits(self, tokens: Tokens) -> Float[np.ndarray, "texts classes"]:
-        return compute_logits(self._network, self._weights, tokens, self._devices)
+    @property
+    def _task(self) -> str:
+        if self._chosen not in self._tasks:
+            raise self._no_such_task()
+        return self._chosen
+
+    def _no_such_task(self) -> UserError:
+        if len(self._tasks) == 1:
+            return UserError(f"{self.path} has one task, so leave out --task.")
+        return UserError(f"Name one of this run's tasks with --task: {', '.join(self._tasks)}.")
+
+    def _encode(self, texts: list[str], pairs: list[str] | None) -> Tokens:
+        number = self._tasks.index(self._task) * self.config.model.flatten_tasks
+        return self._tokenizer.encode(texts, pairs, number)
+
+    def _logits(self, tokens: Tokens) -> Logits:
+        logits = compute_logits(self._network, self._weights, tokens, self._devices)
+        parts = by_output(self._all_outputs, logits)
+        return np.hstack([own for output, own in parts if output.task == self._task])
 
     @functools.cached_property
     def _devices(self) -> Devices:
         return Devices(fully_sharded=self.config.train.sharding == "fsdp")
 
+    @property
+    def _plain_network(self) -> Network:
+        spec = read_architecture(self._manifest["model_config"])
+        return build_network(self.config, spec, self._all_outputs)
+
     @functools.cached_property
     def _network(self) -> Network:
-        spec = read_architecture(self._manifest["model_config"])
-        network = Network(spec, len(self.labels), Execution(self.config.model.precision))
-        return with_fused_attention(network, self.config, self._devices)
+        return with_fused_attention(self._plain_network, self.config, self._devices)
 
     @functools.cached_property
     def _weights(self) -> Weights:
@@ -129,9 +188,9 @@ class Classifier:
         return Tokenizer(definition, TokenSettings(**self._manifest["token_settings"]))
 
 
-def load(run: str | os.PathLike[str]) -> Classifier:
+def load(run: str | os.PathLike[str], task: str | None = None) -> Classifier:
     """The classifier in a run folder, or the winner in a study's."""
-    return Classifier(run)
+    return Classifier(run, task)
 
 
 @together()
@@ -140,9 +199,10 @@ def evaluate(
     data: Source,
     split: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    task: str | None = None,
 ) -> dict[str, Any]:
     """Scores a run on labelled data; see `Classifier.evaluate`."""
-    return Classifier(run).evaluate(data, split, overrides)
+    return Classifier(run, task).evaluate(data, split, overrides)
 
 
 @together()

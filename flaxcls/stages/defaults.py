@@ -2,21 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from flaxcls.config.options import POOLINGS
 from flaxcls.data.language import main_language
 from flaxcls.data.outputs import Output
 from flaxcls.errors import UserError
 from flaxcls.evaluation.metrics import check_metric, default_metric
 from flaxcls.models.backbone import DEFAULT_MODELS, MULTILINGUAL_MODEL
-from flaxcls.models.classifier import Network
-from flaxcls.models.design import Design
-from flaxcls.models.execution import Execution
-from flaxcls.models.families import Architecture, DropoutRates
+from flaxcls.models.families import Architecture
 from flaxcls.stages.networks import build_network, frozen_depth
 
 _MAX_LENGTH = 512

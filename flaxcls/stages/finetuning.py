@@ -17,8 +17,8 @@ from flaxcls.progress import log
 from flaxcls.report.data import describe_data
 from flaxcls.stages.classifier import Classifier
 from flaxcls.stages.fitting import Model, checked_job, fit_together, predict_split, read_losses
-from flaxcls.stages.keys import model_key
 from flaxcls.stages.jobs import Job
+from flaxcls.stages.keys import model_key
 from flaxcls.stages.preparation import Preparer
 from flaxcls.stages.run_folder import RunFolder
 from flaxcls.stages.scoring import write_scores

@@ -21,10 +21,10 @@ from flaxcls.stages.keys import model_key
 from flaxcls.stages.preparation import Preparer
 from flaxcls.stages.task import FineTuning
 from flaxcls.training.checkpoints import Checkpoints
-from flaxcls.training.journal import FileJournal
 from flaxcls.training.devices import Devices
 from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
+from flaxcls.training.journal import FileJournal
 from flaxcls.training.loop import Fit, Records, fit
 
 
@@ -63,7 +63,9 @@ def fit_together(
 ) -> list[Model | DivergedError]:
     """One fit for jobs of one `fit_key`. Each gets exactly what it would get alone."""
     try:
-        of_parents = [_fitted(parent.job, pretrained, devices, records) for parent in jobs[0].parents]
+        of_parents = [
+            _fitted(parent.job, pretrained, devices, records) for parent in jobs[0].parents
+        ]
     except DivergedError as error:
         return [error] * len(jobs)
     tuning = FineTuning(jobs, pretrained, of_parents, devices)

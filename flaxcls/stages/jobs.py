@@ -45,7 +45,9 @@ class Job:
 
     @property
     def task_weights(self) -> dict[str, float]:
-        return {name: self.config.tasks.get(name, {}).get("weight", 1.0) for name in self.corpus.tasks}
+        return {
+            name: self.config.tasks.get(name, {}).get("weight", 1.0) for name in self.corpus.tasks
+        }
 
     def sampler(self, tokens: Tokens) -> Sampler:
         """Over the training examples, or over what a frozen encoder has made of them."""
@@ -72,8 +74,8 @@ class Job:
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """What was read, and what the model's tokenizer makes of it."""
-        longest = [each.uncut_lengths.reshape(-1, each.per_text).max(1) for each in self.tokens.values()]
-        uncut, budget = np.concatenate(longest), self.tokenizer.settings.budget
+        uncut = np.concatenate([tokens.uncut_by_text for tokens in self.tokens.values()])
+        budget = self.tokenizer.settings.budget
         return self.corpus.summary | {
             "tokens": {
                 "model": self.config.model.name,
@@ -82,6 +84,8 @@ class Job:
                 "max": int(uncut.max()),
                 "max_length": budget,
                 "truncated": int((uncut > budget).sum()),
-                "unknown_share": self.tokens["train"].share_of(self.backbone.tokenizer.unk_token_id),
+                "unknown_share": self.tokens["train"].share_of(
+                    self.backbone.tokenizer.unk_token_id
+                ),
             }
         }

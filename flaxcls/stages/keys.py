@@ -7,8 +7,8 @@ import xxhash
 
 from flaxcls.config.building import flatten
 from flaxcls.data.corpus import Corpus
-from flaxcls.stages.networks import dropout_rates, frozen_depth
 from flaxcls.stages.jobs import Job
+from flaxcls.stages.networks import dropout_rates, frozen_depth
 
 # Raise one when a change to the code alters that stage's results by more than rounding.
 VERSIONS = {"fit": 2, "predict": 1, "reference": 2}
@@ -22,7 +22,14 @@ _DECIDE_NOTHING = (
 _SEEN_IN_THE_INPUTS = ("data.", "tests.", "tasks.", "model.name")
 _SEEN_IN_THE_DESIGN = tuple(
     f"model.{name}"
-    for name in ("keep_layers", "layers", "layer_combine", "pooling", "separate_pooling", "separate_heads")
+    for name in (
+        "keep_layers",
+        "layers",
+        "layer_combine",
+        "pooling",
+        "separate_pooling",
+        "separate_heads",
+    )
 )
 _ACT_AFTER_THE_STEPS = ("train.ema", "train.metric", "train.patience")
 

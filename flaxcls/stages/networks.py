@@ -33,7 +33,9 @@ def build_network(config: ConfigDict, spec: Architecture, outputs: Sequence[Outp
         task_embeddings=len(config.tasks) * model.flatten_tasks,
         drops_in_encoder=frozen_depth(config, spec) < spec.layers,
     )
-    return Network(spec, widths, design, Execution(model.precision or "float32", config.train.remat))
+    return Network(
+        spec, widths, design, Execution(model.precision or "float32", config.train.remat)
+    )
 
 
 def _layers_read(config: ConfigDict, spec: Architecture) -> tuple[int, ...]:

@@ -76,7 +76,9 @@ class Preparer:
         job = self._job(corpus, config, follows_up=True)
         rate = config.optim.joint_learning_rate or 2 * job.config.optim.learning_rate
         earlier = {"train.epochs": config.train.joint_epochs, "optim.learning_rate": rate}
-        earlier |= dict.fromkeys(("train.follow_up", "train.joint_epochs", "optim.joint_learning_rate"))
+        earlier |= dict.fromkeys(
+            ("train.follow_up", "train.joint_epochs", "optim.joint_learning_rate")
+        )
         parent = self._joint_job(joint, build_config(config, _AS_A_PARENT, earlier))
         return replace(job, parents=(Parent(parent, dict(enumerate(_outputs_of(joint, name)))),))
 

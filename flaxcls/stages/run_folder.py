@@ -15,8 +15,8 @@ from flaxcls.data.texts import text_hashes
 from flaxcls.errors import UserError
 from flaxcls.files import read_json, require_unused, sweep, write_array, write_bytes, write_json
 from flaxcls.paths import children, remove, user_path
-from flaxcls.stages.keys import deciding_settings, fit_key, model_key
 from flaxcls.stages.jobs import Job
+from flaxcls.stages.keys import deciding_settings, fit_key, model_key
 from flaxcls.training.checkpoints import Checkpoints, require_storable
 
 FORMAT_VERSION = 1
@@ -67,11 +67,18 @@ class RunFolder:
     def check_free_for(self, job: Job) -> None:
         """Refuses a run of any other job, unless that has saved nothing."""
         checkpoints = self.checkpoints
-        if not (self.metrics.exists() or checkpoints.has_final or checkpoints.steps() or children(self.stages)):
+        if not (
+            self.metrics.exists()
+            or checkpoints.has_final
+            or checkpoints.steps()
+            or children(self.stages)
+        ):
             return
         before, now = self.read_manifest()["identity"], _identity(job)
         changes = [
-            f"the {key} differs" if key in ("data", "model", "fit") else f"{key} was {old}, not {now[key]}"
+            f"the {key} differs"
+            if key in ("data", "model", "fit")
+            else f"{key} was {old}, not {now[key]}"
             for key, old in before.items()
             if old != now.get(key, old)
         ]

@@ -17,8 +17,8 @@ from flaxcls.files import write_json
 from flaxcls.report.documents import run_document
 from flaxcls.report.pages import write_pages
 from flaxcls.report.writers import open_writer
+from flaxcls.stages.jobs import Job
 from flaxcls.stages.prediction import Predicted, predicted_columns, prediction_columns
-from flaxcls.stages.preparation import Job
 from flaxcls.stages.run_folder import RunFolder
 
 _CELLS_AT_ONCE = 500_000

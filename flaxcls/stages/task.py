@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from flaxcls.data.batches import Batch, training_batch
@@ -21,8 +20,8 @@ from flaxcls.objectives.classification import LOG_VARIANCES, Classification
 from flaxcls.stages.jobs import Job
 from flaxcls.stages.networks import dropout_rates, frozen_depth
 from flaxcls.stages.starting import in_own_units, starting_weights
-from flaxcls.training.features import can_precompute, precomputed
 from flaxcls.training.devices import Devices
+from flaxcls.training.features import can_precompute, precomputed
 from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.loop import Task
@@ -125,7 +124,8 @@ class FineTuning:
         outputs, dev = self._job.corpus.outputs, self._job.corpus.splits["dev"]
         rows = deciding_rows(dev.seen_in_train)
         scores = {
-            name: score(name, outputs, dev.targets, logits, rows) or 0.0 for name in (metric, "loss")
+            name: score(name, outputs, dev.targets, logits, rows) or 0.0
+            for name in (metric, "loss")
         }
         return Evaluation(scores, [merit(name, value) for name, value in scores.items()])
 

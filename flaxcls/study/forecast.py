@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flaxcls.data.tokens import Tokenizer
 from flaxcls.evaluation.results import tabulate
-from flaxcls.stages.networks import frozen_depth
 from flaxcls.stages.jobs import Job
+from flaxcls.stages.networks import frozen_depth
 from flaxcls.stages.preparation import Preparer
 from flaxcls.stages.starting import starting_weights
-from flaxcls.training.features import can_precompute
 from flaxcls.stages.store import Store
 from flaxcls.stages.task import FineTuning
 from flaxcls.study.plan import Member, Plan
 from flaxcls.study.running import Runner
 from flaxcls.training.devices import Devices
+from flaxcls.training.features import can_precompute
 from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.hosts import Hosts
 from flaxcls.training.inference import compute_logits
@@ -126,7 +125,10 @@ class _Timer:
 
     def _measure(self, job: Job) -> _Speed:
         devices, pretrained = Devices.for_study(job.config)[0], self._preparer.pretrained(job)
-        network, split = with_fused_attention(job.network, job.config, devices), job.corpus.splits["train"]
+        network, split = (
+            with_fused_attention(job.network, job.config, devices),
+            job.corpus.splits["train"],
+        )
         pairs = split.pairs and split.pairs[:_TEXTS_TO_SAMPLE]
         tokens = job.tokenizer.encode(split.texts[:_TEXTS_TO_SAMPLE], pairs)
         weights = devices.place(starting_weights(job, pretrained, [], job.supervision()))

@@ -14,8 +14,8 @@ from flaxcls.config.studies import Settings, Study
 from flaxcls.data.sources import SPLITS, Source
 from flaxcls.errors import UserError
 from flaxcls.stages.fitting import checked_job
-from flaxcls.stages.keys import fit_key, model_key, prediction_key
 from flaxcls.stages.jobs import Job
+from flaxcls.stages.keys import fit_key, model_key, prediction_key
 from flaxcls.stages.preparation import Preparer
 from flaxcls.training.devices import Devices
 

@@ -15,8 +15,8 @@ from flaxcls.files import write_bytes, write_json, write_text
 from flaxcls.progress import log
 from flaxcls.report.documents import study_document
 from flaxcls.report.pages import write_pages
+from flaxcls.stages.jobs import Job
 from flaxcls.stages.prediction import Predicted
-from flaxcls.stages.preparation import Job
 from flaxcls.stages.run_folder import RunFolder
 from flaxcls.stages.scoring import describe_rows, write_held_out, write_scores
 from flaxcls.study.folder import StudyFolder, folder_name

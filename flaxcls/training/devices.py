@@ -41,6 +41,12 @@ class Devices:
         self.default_precision = default_precision(devices[own[0]])
 
     @classmethod
+    def first(cls) -> "Devices":
+        """Of this host's."""
+        start_jax()
+        return cls(jax.local_devices()[:1])
+
+    @classmethod
     def for_run(cls, config: ConfigDict) -> "Devices":
         if config.train.devices is None:
             return cls(fully_sharded=config.train.sharding == "fsdp")

@@ -61,7 +61,9 @@ def _read(network: Network, weights: Weights, inputs: Packed) -> Float[Array, "i
 def _compute(network: Network, weights: Weights, tokens: Tokens, devices: Devices) -> Tokens:
     by_segment = network.design.pools_early
     lengths = -(-tokens.lengths // tokens.segment_length) if by_segment else tokens.lengths
-    segment_length = 1 if by_segment and tokens.segment_length < UNCHUNKED else tokens.segment_length
+    segment_length = (
+        1 if by_segment and tokens.segment_length < UNCHUNKED else tokens.segment_length
+    )
     count = int(lengths.sum())
     # Packing each item's own number shows where in a batch it went.
     numbered = dataclasses.replace(

@@ -24,7 +24,9 @@ _BATCHES_IN_FLIGHT = 2
 Reading: TypeAlias = Callable[[Network, Weights, Packed], Array]
 
 
-def read_logits(network: Network, weights: Weights, inputs: Packed) -> Float[Array, "slots columns"]:
+def read_logits(
+    network: Network, weights: Weights, inputs: Packed
+) -> Float[Array, "slots columns"]:
     return network.logits(weights, inputs, Dropout())
 
 

@@ -1,11 +1,15 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from miniatures import supervised
 
 from flaxcls.data.batches import examples_by_slot, pack, training_batch
 from flaxcls.data.packing import plan_prediction
 from flaxcls.data.planning import Planner
+from flaxcls.data.sampling import by_temperature, true_and_false
 from flaxcls.data.tokens import Tokens
 
 LENGTHS = st.lists(st.integers(2, 40) | st.integers(2, 512), min_size=1, max_size=120).map(np.array)
@@ -40,7 +44,7 @@ def test_an_epoch_holds_every_example_once(lengths, batch_size, micro_batches, s
     assert sorted(example for batch in batches for example in batch) == list(range(len(lengths)))
     assert max(map(len, batches)) <= batch_size
     assert len({placement.shape for placement in placements}) <= 3
-    batch = training_batch(tokens, lengths, placements[-1], range(shards))
+    batch = training_batch(tokens, supervised(lengths % 5), placements[-1], range(shards))
     assert batch.weights.sum() == pytest.approx(1)
 
 
@@ -51,8 +55,10 @@ def test_the_hosts_shares_make_up_the_batch(lengths, micro_batches, hosts, each)
     tokens, placement = numbered_tokens(lengths), next(planner.steps(0, 0, 1))
 
     def arrays(start, stop):
-        inputs, *rest = training_batch(tokens, lengths, placement, range(start, stop))
-        return *inputs, rest[1], np.where(rest[1], rest[0], 0)
+        inputs, *rest = training_batch(
+            tokens, supervised(lengths % 5), placement, range(start, stop)
+        )
+        return *inputs[:-1], rest[1], np.where(rest[1], rest[0], 0)
 
     shares = [arrays(host * each, (host + 1) * each) for host in range(hosts)]
     for whole, *parts in zip(arrays(0, hosts * each), *shares, strict=True):
@@ -91,3 +97,56 @@ def test_batches_are_nearly_full_even_with_a_few_long_texts(long_texts, least_fi
     shapes = [placement.shape for placement in planner.steps(5, 0, planner.steps_per_epoch)]
     assert lengths.sum() / sum(shape.tokens for shape in shapes) > least_fill
     assert sum(shape.width >= 512 for shape in shapes) == long_texts
+
+
+def documents_in(tokens, placement):
+    """The examples of a batch, each checked to lie whole, in chunks, in one group."""
+    packed, examples = pack(tokens, placement)
+    for *group, slot in np.argwhere(examples >= 0).tolist():
+        group, ids = tuple(group), packed.token_ids[tuple(group)]
+        chunks = [
+            ids[packed.segment_ids[group] == n]
+            for n in np.flatnonzero(packed.owners[group] == slot)
+        ]
+        example = examples[group][slot]
+        expected = tokens.ids[tokens.offsets[example] :][: tokens.lengths[example]]
+        assert np.array_equal(np.concatenate(sorted(chunks, key=min)), expected)
+        assert max(map(len, chunks)) <= tokens.segment_length
+    return examples[examples >= 0].tolist()
+
+
+@settings(max_examples=40)
+@given(LENGTHS, st.sampled_from([16, 50]), st.integers(1, 12), st.integers(1, 2), st.integers(1, 3))
+def test_a_documents_chunks_stay_together(lengths, chunk, batch_size, micro_batches, shards):
+    tokens = dataclasses.replace(numbered_tokens(lengths), segment_length=chunk)
+    planner = Planner(lengths, batch_size, micro_batches, shards, segment_length=chunk)
+    for placements in (
+        planner.steps(0, 0, planner.steps_per_epoch),
+        plan_prediction(lengths, shards, 256, segment_length=chunk),
+    ):
+        found = [example for each in placements for example in documents_in(tokens, each)]
+        assert sorted(found) == list(range(len(lengths)))
+
+
+def test_each_text_meets_its_true_candidate_once_and_fresh_false_ones():
+    rng = np.random.default_rng(0)
+    lengths, truth = rng.integers(5, 90, 40 * 7), rng.integers(7, size=40)
+    planner = Planner(
+        lengths, 8, shards=2, segment_length=32, sampler=true_and_false(lengths, truth, 2)
+    )
+    tokens = dataclasses.replace(numbered_tokens(lengths), segment_length=32)
+    epochs = [
+        np.concatenate([documents_in(tokens, each) for each in planner.steps(0, start, start + 5)])
+        for start in (0, 5)
+    ]
+    for texts, candidates in (np.divmod(epoch, 7) for epoch in epochs):
+        assert np.bincount(texts).tolist() == [3] * 40
+        assert sorted(texts[candidates == truth[texts]]) == list(range(40))
+    assert set(epochs[0]) != set(epochs[1])
+
+
+@pytest.mark.parametrize(("temperature", "drawn"), [(1, 25), (2, 100), (1e9, 400)])
+def test_temperature_repeats_the_smaller_task_evenly(temperature, drawn):
+    sampler = by_temperature(np.ones(425, int), [400, 25], temperature)
+    counts = np.bincount(sampler.choose(np.arange(len(sampler.bounds)), (0,)))
+    assert counts.tolist() == [1] * 400 + [drawn // 25] * 25

@@ -10,13 +10,13 @@ from miniatures import assert_same_weights, save_model
 from flaxcls.errors import UserError
 from flaxcls.files import read_json, write_json
 from flaxcls.models.backbone import Backbone
-from flaxcls.models.classifier import Network
+from flaxcls.models.classifier import stock_network
 from flaxcls.models.weights import from_torch
 
 
 def read(folder):
     backbone = Backbone(str(folder))
-    shapes = Network(backbone.spec, 2).weight_shapes()
+    shapes = stock_network(backbone.spec, 2).weight_shapes()
     return from_torch(backbone.read_tensors(), backbone.spec, shapes)
 
 

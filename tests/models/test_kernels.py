@@ -22,7 +22,7 @@ BFLOAT16 = {"model.precision": "bfloat16", "model.attention_dropout": 0, "train.
 
 
 def plain(queries, keys, values, segments):
-    return attend(queries, keys, values, segments, segments, Dropout())
+    return attend(queries, keys, values, segments[:, :, None] == segments[:, None, :], Dropout())
 
 
 def blind_to_segments(queries, keys, values, segments):

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from miniatures import FAMILIES, pack_all, toy_frame
 
 from flaxcls.data.tokens import Tokenizer, TokenSettings
 from flaxcls.models.backbone import Backbone
-from flaxcls.models.classifier import Network
+from flaxcls.models.classifier import stock_network
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.execution import Execution
 from flaxcls.models.weights import complete, from_torch
@@ -20,7 +22,7 @@ PAIRS = list(toy_frame(9, seed=1, longest=3).text)
 
 def load(folder, precision="float32"):
     backbone = Backbone(str(folder))
-    network = Network(backbone.spec, 3, Execution(precision))
+    network = dataclasses.replace(stock_network(backbone.spec, 3), execution=Execution(precision))
     shapes = network.weight_shapes()
     pretrained = from_torch(backbone.read_tensors(), backbone.spec, shapes)
     settings = TokenSettings(64, "head", backbone.uses_type_ids)
@@ -36,8 +38,8 @@ def test_packed_hidden_states_equal_pytorchs_padded_ones(checkpoint, family):
 
     @jax.jit
     def encode(weights):
-        encoder = network.bind(weights).encoder
-        return encoder(packed, Dropout()), encoder.first_tokens(packed, Dropout())
+        encoder, top = network.bind(weights).encoder, network.design.layers
+        return [encoder(packed, Dropout(), top, first_only)[0] for first_only in (False, True)]
 
     states, first = map(np.asarray, encode(weights))
     stock = transformers.AutoTokenizer.from_pretrained(checkpoint(family))

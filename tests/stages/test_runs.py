@@ -7,6 +7,7 @@ from miniatures import NO_SPLITS, assert_same_weights, save_model, toy_frame, we
 import flaxcls
 from flaxcls import UserError
 from flaxcls.config.building import build_config
+from flaxcls.data.outputs import Output
 from flaxcls.evaluation.reference import describe_defeat
 from flaxcls.files import read_json, write_json
 from flaxcls.models.backbone import Backbone
@@ -89,6 +90,15 @@ def test_a_newer_format_is_refused(run, tmp_path):
         ({"train.eval_every": 1, **NO_SPLITS}, "needs a dev set"),
         ({"model.freeze": 2, "optim.layer_decay": 0.5}, "nothing to act on"),
         ({"model.freeze": 3}, "has only 2 layers"),
+        ({"model.keep_layers": 1, "model.layers": 2}, "only 1 layers"),
+        ({"model.freeze": 1, "model.reinit_layers": 2}, "only 1 layers are trained"),
+        ({"model.top_k": 5}, "needs model.pooling=topk"),
+        ({"model.separate_pooling": True}, "needs model.pooling=attention"),
+        ({"train.task_temperature": 2}, "needs several tasks"),
+        ({"train.metric": "pearson"}, "macro_f1"),
+        ({"data.second_sentence": "{label}"}, "data.positive, which is not set"),
+        ({"data.second_sentence": "tea " * 40}, "must leave half"),
+        ({"data.candidates": "{label}", "data.descriptions": "fod=rice"}, "not among the labels"),
         ({"data.max_length": 512}, "reads at most 66"),
     ],
 )
@@ -96,13 +106,6 @@ def test_what_cannot_work_is_refused_before_anything_is_written(train, tmp_path,
     with pytest.raises(UserError, match=message):
         train(changes, workdir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def test_rows_with_several_labels_are_refused(train):
-    frame = toy_frame(60)
-    frame.loc[:9, "label"] = "food|sport"
-    with pytest.raises(UserError, match="10 rows have several labels"):
-        train(data=frame)
 
 
 def test_copies_of_training_texts_are_scored_apart(train):
@@ -123,7 +126,8 @@ def test_a_run_says_when_the_linear_model_wins(run, train):
 )
 def test_small_data_and_many_classes_get_more_epochs(checkpoint, rows, classes, epochs):
     config = build_config()
-    defaults.resolve(config, Backbone(str(checkpoint("roberta"))).spec, rows, classes)
+    outputs = [Output("label", "single_label", tuple(map(str, range(classes))))]
+    defaults.resolve(config, Backbone(str(checkpoint("roberta"))).spec, rows, outputs, False)
     assert (config.train.epochs, config.data.max_length) == (epochs, 64)
 
 

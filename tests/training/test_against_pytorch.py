@@ -47,7 +47,7 @@ def train_in_pytorch(config):
     for step, (examples, *_) in enumerate(placements):
         texts = [split.texts[example] for example in examples]
         inputs = job.backbone.tokenizer(texts, padding=True, return_tensors="pt")
-        loss = model(**inputs, labels=torch.tensor(split.targets[examples]).long()).loss
+        loss = model(**inputs, labels=torch.tensor(split.targets[0][examples]).long()).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), optim.clip_norm or np.inf)
         optimizer.step()

@@ -11,19 +11,24 @@ import numpy as np
 import pytest
 import transformers
 from jax.sharding import AbstractMesh, AxisType, Mesh
+from miniatures import supervised
 
+from flaxcls.config.options import POOLINGS
 from flaxcls.data.batches import pack, training_batch
+from flaxcls.data.outputs import Output
 from flaxcls.data.packing import plan_prediction
 from flaxcls.data.planning import Planner
+from flaxcls.data.supervision import Supervision
 from flaxcls.data.tokens import Tokens
-from flaxcls.models.classifier import Network
+from flaxcls.models.classifier import Network, stock_network
+from flaxcls.models.design import Design
 from flaxcls.models.execution import Execution
 from flaxcls.models.families import DropoutRates, read_architecture
 from flaxcls.models.kernels import cudnn, splash
 from flaxcls.objectives.classification import Classification
 from flaxcls.training.averaging import Average, update_averages
 from flaxcls.training.hardware import HARDWARE, default_precision
-from flaxcls.training.inference import predict_step
+from flaxcls.training.inference import predict_step, read_logits
 from flaxcls.training.optimizer import Hyperparameters, Optimizer
 from flaxcls.training.sharding import AXIS, Layout
 from flaxcls.training.step import Constants, initial_state, train_step
@@ -33,6 +38,7 @@ LARGE = read_architecture(
         hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
     ).to_dict()
 )
+MODERN = read_architecture(transformers.ModernBertConfig().to_dict())
 EIGHT = AbstractMesh((8,), (AXIS,), (AxisType.Auto,))
 LENGTHS = np.random.default_rng(0).integers(5, 400, 256)
 IDS = np.ones(LENGTHS.sum(), np.int32)
@@ -65,7 +71,12 @@ def step_and_arguments(network, layout, batch, attention_dropout):
     rates = jax.tree.map(np.float32, DropoutRates(0.1, attention_dropout, 0.1))
     state = initial_state.eval_shape(optimizer, layout, numbers, weights_of(network, layout))
     return (
-        functools.partial(train_step, Classification(network), optimizer, layout),
+        functools.partial(
+            train_step,
+            Classification(network, ("single_label",) * len(network.widths)),
+            optimizer,
+            layout,
+        ),
         *abstract((Constants(np.int32(0), {}, numbers, rates), state), layout.sharding),
         abstract(batch, lambda _: layout.batch_sharding),
     )
@@ -90,9 +101,13 @@ def export(platform, function, *arguments):
     )(*arguments)
 
 
+def stock(spec, execution):
+    return dataclasses.replace(stock_network(spec, 5), execution=execution)
+
+
 def network_for(platform, remat=False):
     """JAX lowers cuDNN's call only for real devices, so that has a test of its own."""
-    return Network(LARGE, 5, Execution("bfloat16", remat, splash if platform == "tpu" else None))
+    return stock(LARGE, Execution("bfloat16", remat, splash if platform == "tpu" else None))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -100,7 +115,7 @@ def test_the_train_step_lowers(case):
     platform, fully_sharded, remat, micro_batches, attention_dropout = CASES[case]
     layout = Layout(EIGHT, fully_sharded)
     planner = Planner(LENGTHS, 64, micro_batches, 8, 1e9, PLATFORMS[platform].width_multiple)
-    batch = training_batch(TOKENS, LENGTHS % 5, next(planner.steps(0, 0, 1)), range(8))
+    batch = training_batch(TOKENS, supervised(LENGTHS % 5), next(planner.steps(0, 0, 1)), range(8))
     network = network_for(platform, remat)
     exported = export(platform, *step_and_arguments(network, layout, batch, attention_dropout))
     program = exported.mlir_module()
@@ -122,7 +137,7 @@ def test_evaluation_prediction_and_averaging_lower(platform, fully_sharded):
     weights = weights_of(network, layout)
     batches = plan_prediction(LENGTHS, 8, hardware.prediction_tokens, hardware.width_multiple)
     inputs = abstract(pack(TOKENS, next(batches))[0], lambda _: layout.batch_sharding)
-    step = functools.partial(predict_step, network, layout)
+    step = functools.partial(predict_step, read_logits, network, layout)
     program = export(platform, step, weights, inputs).mlir_module()
     assert ("tpu_custom_call" in program) == (platform == "tpu")
     assert ("all_gather" in program) == fully_sharded
@@ -137,18 +152,43 @@ def test_a_step_with_cudnn_attention_lowers(monkeypatch):
     from jax._src.cudnn import fused_attention_stablehlo
 
     monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91100)
-    network = Network(dataclasses.replace(LARGE, layers=2), 5, Execution("bfloat16", True, cudnn))
+    network = stock(dataclasses.replace(LARGE, layers=2), Execution("bfloat16", True, cudnn))
     planner = Planner(LENGTHS, 8, width_multiple=PLATFORMS["cuda"].width_multiple)
-    batch = training_batch(TOKENS, LENGTHS % 5, next(planner.steps(0, 0, 1)), range(1))
+    batch = training_batch(TOKENS, supervised(LENGTHS % 5), next(planner.steps(0, 0, 1)), range(1))
     layout = Layout(Mesh(jax.devices(), (AXIS,)))
     program = export("cuda", *step_and_arguments(network, layout, batch, None)).mlir_module()
     assert "__cudnn$fmhaScaleBiasSoftmaxBackward" in program
 
 
+@pytest.mark.parametrize(
+    ("platform", "spec", "design"),
+    [
+        ("tpu", MODERN, {"head": "bilstm", "hierarchy": "attention", "task_embeddings": 2}),
+        ("cuda", LARGE, {"head": "transformer", "hierarchy": "max", "separate_heads": True}),
+    ],
+)
+def test_every_kind_of_layer_and_head_lowers(platform, spec, design):
+    design = Design((1, 2), "max", POOLINGS, 2, **design)
+    network = Network(
+        dataclasses.replace(spec, layers=2), (2, 3), design, network_for(platform).execution
+    )
+    outputs = [Output(name, "single_label", tuple(name)) for name in ("ab", "abc")]
+    planner = Planner(LENGTHS, 16, 1, 8, 1e9, 384, segment_length=300)
+    tokens, placement = (
+        dataclasses.replace(TOKENS, segment_length=300),
+        next(planner.steps(0, 0, 1)),
+    )
+    batch = training_batch(tokens, Supervision(outputs, [LENGTHS % 2] * 2), placement, range(8))
+    program = export(
+        platform, *step_and_arguments(network, Layout(EIGHT), batch, None)
+    ).mlir_module()
+    assert "all_reduce" in program and "all_gather" not in program
+
+
 def test_float32_products_ask_for_every_bit():
-    network = Network(dataclasses.replace(LARGE, layers=2), 5)
+    network = stock_network(dataclasses.replace(LARGE, layers=2), 5)
     batch = training_batch(
-        TOKENS, LENGTHS % 5, next(Planner(LENGTHS, 8, 1, 8).steps(0, 0, 1)), range(8)
+        TOKENS, supervised(LENGTHS % 5), next(Planner(LENGTHS, 8, 1, 8).steps(0, 0, 1)), range(8)
     )
     program = export("tpu", *step_and_arguments(network, Layout(EIGHT), batch, 0.1)).mlir_module()
     assert (
@@ -161,16 +201,20 @@ def test_float32_products_ask_for_every_bit():
 def test_remat_lets_36_layers_train_at_512_tokens_in_a_fraction_of_the_memory():
     spec, lengths = dataclasses.replace(LARGE, layers=36), np.full(4, 512)
     tokens = Tokens(IDS, IDS, np.arange(4) * 512, lengths, lengths)
-    batch = training_batch(tokens, lengths % 5, next(Planner(lengths, 4).steps(0, 0, 1)), range(1))
+    batch = training_batch(
+        tokens, supervised(lengths % 5), next(Planner(lengths, 4).steps(0, 0, 1)), range(1)
+    )
     shard = jax.tree.map(lambda array: array[0, 0], batch)
 
     def bytes_kept_for_the_backward_pass(remat):
-        network = Network(spec, 5, Execution("float32", remat))
+        network = stock(spec, Execution("float32", remat))
         weights = weights_of(network, Layout(Mesh(jax.devices(), (AXIS,))))
         rates = jax.tree.map(np.float32, spec.dropout)
 
         def loss(weights):
-            return Classification(network)(weights, shard, jax.random.key(0), rates)
+            return Classification(network, ("single_label",) * len(network.widths))(
+                weights, shard, jax.random.key(0), rates
+            )
 
         kept = jax.tree.leaves(jax.eval_shape(lambda weights: jax.vjp(loss, weights)[1], weights))
         shapes = {weight.shape for weight in weights.values()}

@@ -1,0 +1,19 @@
+"""Does learning other data sets first help on DATA? (Sun et al. 2019, arXiv 1905.05583)
+
+Their table takes each of IMDb, Yelp, AG News and DBPedia in turn as DATA. Run this beside folders of
+these names, or copy the file and name your own.
+
+flaxcls ablate imdb --workdir=DIR --study=multi_task
+"""
+
+from ml_collections import ConfigDict
+
+import flaxcls
+
+
+def get_config() -> ConfigDict:
+    study = flaxcls.default_study()
+    others = {f"tasks.{name}": name for name in ("yelp_polarity", "ag_news", "dbpedia14")}
+    study.baseline = {"optim.learning_rate": 2e-5, "train.batch_size": 24}
+    study.arms = {"multi-task first": others | {"optim.joint_learning_rate": 4e-5}}
+    return study
