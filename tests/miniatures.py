@@ -43,7 +43,7 @@ def shaped_frame(shape, rows, seed=0):
     frame = toy_frame(rows, seed)
     has_old, has_new = (frame.text.str.contains(word) for word in ("old", "new"))
     if shape == "multi_label":
-        return frame.assign(label=frame.label + np.where(has_old, "|old", ""))
+        return frame.assign(label='["' + frame.label + np.where(has_old, '", "old"]', '"]'))
     if shape == "regression":
         noise = np.random.default_rng(seed).normal(0, 5, rows)
         return frame.assign(

@@ -1,7 +1,7 @@
 """Does learning other data sets first help on DATA? (Sun et al. 2019, arXiv 1905.05583)
 
-Their table takes each of IMDb, Yelp, AG News and DBPedia in turn as DATA. Run this beside folders of
-these names, or copy the file and name your own.
+Their table takes IMDb, Yelp, AG News and DBPedia in turn as DATA. Run this beside folders of the
+names below, or copy the file and name your own.
 
 flaxcls ablate imdb --workdir=DIR --study=multi_task
 """

@@ -34,7 +34,7 @@ def by_temperature(
 
 
 def true_and_false(
-    lengths: Int[np.ndarray, "texts*candidates"], truth: Int[np.ndarray, " texts"], negatives: int
+    lengths: Int[np.ndarray, " pairs"], truth: Int[np.ndarray, " texts"], negatives: int
 ) -> Sampler:
     """For each text, its true candidate and some false ones, drawn afresh at each step."""
     candidates, per_text = len(lengths) // len(truth), 1 + negatives

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from flaxcls.data.mapping import ArrayWriter, pieces
 from flaxcls.data.texts import check_size, count_characters
-from flaxcls.data.truncation import HEAD_SHARES, chunked, kept_positions
+from flaxcls.data.truncation import HEAD_SHARES, chunked, kept_positions, with_candidate
 
 # An Encoding is some fifty times the size of its ids, so few are held at once.
 _TEXTS_PER_CALL = 2048
@@ -87,7 +87,7 @@ class Tokenizer:
         lengths: list[int] = []
         uncut_lengths: list[int] = []
         with ArrayWriter(np.int32) as ids, ArrayWriter(np.int8) as type_ids:
-            for examples in _few_at_a_time(texts, pairs, settings.candidates):
+            for examples in _few_at_a_time(texts, pairs, settings):
                 flat_ids: list[int] = []
                 flat_types: list[int] = []
                 for encoding in _backend(self.definition).encode_batch_fast(examples):
@@ -148,17 +148,18 @@ def concatenate(parts: Sequence[Tokens]) -> Tokens:
 
 
 def _few_at_a_time(
-    texts: Sequence[str], pairs: Sequence[str] | None, candidates: Sequence[str]
+    texts: Sequence[str], pairs: Sequence[str] | None, settings: TokenSettings
 ) -> Iterator[list]:
     """The examples. One that is too long is refused before any is encoded."""
     sizes = count_characters(texts, pairs)
     if len(sizes):
         check_size(int(sizes.max()), "Text {}".format, int(sizes.argmax()))
     examples: Iterator = iter(texts) if pairs is None else zip(texts, pairs, strict=True)
-    if candidates:
-        starts = itertools.repeat("") if pairs is None else (f"{pair} " for pair in pairs)
-        rows = zip(texts, starts, strict=False)
-        examples = ((text, start + each) for text, start in rows for each in candidates)
+    if candidates := settings.candidates:
+        share, rows = HEAD_SHARES[settings.truncation], itertools.zip_longest(texts, pairs or ())
+        examples = (
+            (text, with_candidate(pair, each, share)) for text, pair in rows for each in candidates
+        )
         sizes = np.repeat(sizes, len(candidates))
     start = 0
     while start < len(sizes):

@@ -27,3 +27,11 @@ def chunked(positions: list[int], max_length: int) -> list[list[int]]:
     first, *inner, last = positions
     starts = range(0, max(1, len(inner)), max_length - 2)
     return [[first, *inner[start : start + max_length - 2], last] for start in starts]
+
+
+# And this one.
+def with_candidate(pair: str | None, candidate: str, head_share: float) -> str:
+    """A second text, with a candidate label at the end of it that truncation spares."""
+    if pair is None:
+        return candidate
+    return f"{candidate} {pair}" if head_share else f"{pair} {candidate}"

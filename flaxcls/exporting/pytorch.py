@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from flaxcls.data.outputs import columns_of
-from flaxcls.data.truncation import HEAD_SHARES, chunked, kept_positions
+from flaxcls.data.truncation import HEAD_SHARES, chunked, kept_positions, with_candidate
 from flaxcls.errors import UserError
 from flaxcls.exporting.card import model_card
 from flaxcls.exporting.trained import Trained
@@ -90,13 +91,13 @@ def _standalone_files(trained: Trained, weights: Weights) -> dict[str, Any]:
         "encoder": trained.encoder_config,
     }
     source = Path(__file__).with_name("standalone.py").read_text(encoding="utf-8")
-    source = source.replace("from flaxcls.data.truncation import chunked, kept_positions\n\n", "")
+    source = re.sub(r"from flaxcls.* import .*\n\n", "", source)
+    quoted: list[Any] = [kept_positions, chunked, with_candidate]
+    source = "\n\n".join([source, *map(inspect.getsource, quoted)])
     return {
         "encoder.safetensors": {name.partition(".")[2]: encoder[name] for name in encoder},
         "head.safetensors": head,
-        "classifier.py": "\n\n".join(
-            [source, *map(inspect.getsource, (kept_positions, chunked))]
-        ).encode(),
+        "classifier.py": source.encode(),
         "classifier.json": settings,
     }
 

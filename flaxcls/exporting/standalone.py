@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils import rnn
 
-from flaxcls.data.truncation import chunked, kept_positions
+from flaxcls.data.truncation import chunked, kept_positions, with_candidate
 
 Segment = tuple[list[int], list[int]]  # token ids and type ids
 _ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu, "gelu": functional.gelu}
@@ -51,7 +51,7 @@ class TextClassifier(torch.nn.Module):
         self.eval()
 
     def predict(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> list[Any]:
-        """For each text a label, a list of labels or a value; with several outputs, those by name."""
+        """Each text's label, list of labels or value; with several outputs, those by name."""
         answers = {}
         for output, scores in self._by_output(self.logits(texts, pairs)):
             labels = output["labels"]
@@ -81,9 +81,9 @@ class TextClassifier(torch.nn.Module):
             raise ValueError("Give second texts if, and only if, the model was trained on pairs.")
         rows: Any = texts if pairs is None else list(zip(texts, pairs, strict=True))
         if candidates := self.settings["candidates"]:
-            starts = [""] * len(texts) if pairs is None else [f"{pair} " for pair in pairs]
-            both = zip(texts, starts, strict=True)
-            rows = [(text, start + each) for text, start in both for each in candidates]
+            both = zip(texts, [None] * len(texts) if pairs is None else pairs, strict=True)
+            share = self.settings["head_share"]
+            rows = [(a, with_candidate(b, each, share)) for a, b in both for each in candidates]
         examples = list(map(self._segments, self.tokenizer.encode_batch(list(rows))))
         starts_at = range(0, len(examples), batch_size)
         logits = torch.cat([self(examples[start : start + batch_size]) for start in starts_at])
@@ -93,7 +93,7 @@ class TextClassifier(torch.nn.Module):
         """The task's logits, for examples that are each a list of chunks."""
         design, weights = self.design, self.head
         states, top, mask = self._read([segment for example in examples for segment in example])
-        columns = []
+        columns: list[Tensor] = []
         for output in self.outputs:
             if design["separate_heads"] or design["separate_pooling"] or not columns:
                 own = f"/{output['number']}" * design["separate_heads"]

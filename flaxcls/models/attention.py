@@ -110,11 +110,11 @@ def _attend_in_blocks(
         return jnp.concatenate(views, axis=2).reshape(rows * blocks, -1, *array.shape[2:])
 
     own, near = (Places(*(in_blocks(array, count, -1) for array in places)) for count in (0, 1))
-    operands = (
+    queries, keys, values = (
         in_blocks(array.swapaxes(1, 2), count).swapaxes(1, 2)
         for array, count in ((queries, 0), (keys, 1), (values, 1))
     )
-    mixed = attend(*operands, visible=visibility(own, near, window), dropout=dropout)
+    mixed = attend(queries, keys, values, visibility(own, near, window), dropout)
     return mixed.swapaxes(1, 2).reshape(rows, -1, heads, head_width)[:, :tokens].swapaxes(1, 2)
 
 

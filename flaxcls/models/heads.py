@@ -77,6 +77,7 @@ class Head(nn.Module):
             attention = pooling.AttentionPooling(queries, name=f"attention{suffix}")
             parts.append(attention(features, inputs.segment_ids.ravel(), slots))
         if "pooler" in design.pooling:
+            assert top is not None
             parts.append(jnp.tanh(Dense(spec.width, name=f"pooler{suffix}")(top))[:, None])
         views = max(part.shape[1] for part in parts)
         return jnp.concatenate([part.repeat(views // part.shape[1], 1) for part in parts], axis=-1)

@@ -1,4 +1,4 @@
-"""The loss of every output: cross-entropy, binary cross-entropy for each label, or squared error."""
+"""Each output's loss: cross-entropy, binary cross-entropy for each label, or squared error."""
 
 from dataclasses import dataclass
 

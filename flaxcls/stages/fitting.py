@@ -22,6 +22,7 @@ from flaxcls.stages.preparation import Preparer
 from flaxcls.stages.task import FineTuning
 from flaxcls.training.checkpoints import Checkpoints
 from flaxcls.training.devices import Devices
+from flaxcls.training.features import can_precompute, precomputed
 from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.journal import FileJournal
@@ -113,7 +114,11 @@ def predict_split(
     job: Job, weights: Weights, split: str, devices: Devices
 ) -> Float[np.ndarray, "examples classes"]:
     network = with_fused_attention(job.network, job.config, devices)
-    logits = compute_logits(network, weights, job.tokens[split], devices)
+    tokens = job.tokens[split]
+    if can_precompute(network, tokens):  # the other seeds will want them too
+        tokens = precomputed(network, weights, job.backbone.fingerprint, tokens, devices)
+        weights = {name: weights[name] for name in weights if name.startswith("head.")}
+    logits = compute_logits(network, weights, tokens, devices)
     if not np.isfinite(logits).all():
         raise DivergedError(f"Training diverged: the model's outputs on {split} are not finite.")
     return logits

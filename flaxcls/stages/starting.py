@@ -64,7 +64,8 @@ def _inherit(job: Job, of_parents: Sequence[Weights], fresh: Weights) -> Weights
         if match or name not in of_parents[0]:  # a lone output's weights carry no number
             of, theirs, _ = by_output[int(match[2]) if match else 0]
             _, part, rest = (match[1] + match[3] if match else name).split(".", 2)
-            return of.get(f"head.{part}.{theirs}.{rest}", of.get(f"head.{part}.{rest}"))
+            numbered = f"head.{part}.{theirs}.{rest}"
+            return of[numbered if numbered in of else f"head.{part}.{rest}"]
         return np.mean([of[name] for of in of_parents], axis=0)
 
     return {name: one(name) for name in fresh}

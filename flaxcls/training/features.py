@@ -76,7 +76,7 @@ def _compute(network: Network, weights: Weights, tokens: Tokens, devices: Device
     )
     rows, written = np.empty(count, np.int32), 0
     with ArrayWriter(np.float32) as table:
-        for placement, features in each_batch(_read, network, weights, tokens, devices, True):
+        for placement, features in each_batch(_read, network, weights, tokens, devices, False):
             packed, _ = pack(numbered, placement)
             items, present = packed.token_ids[0], packed.segment_ids[0] >= 0
             filled = packed.owners[0] >= 0 if by_segment else present.reshape(len(features), -1)

@@ -79,7 +79,10 @@ def test_a_full_disk_is_an_error_that_names_the_folder(tokenizer, monkeypatch, t
 
 def test_long_texts_are_tokenised_a_few_at_a_time():
     texts = ["a" * size for size in (400_000, 400_000, 400_000, MOST_CHARACTERS, 1, 1)]
-    assert [len(chunk) for chunk in tokens._chunks(texts, None)] == [2, 1, 1, 2]
+    assert [
+        len(chunk)
+        for chunk in tokens._few_at_a_time(texts, None, tokens.TokenSettings(8, "head", True))
+    ] == [2, 1, 1, 2]
 
 
 def test_a_text_over_the_limit_is_refused_with_its_place(tokenizer, tmp_path):

@@ -128,7 +128,7 @@ def test_precomputed_features_take_the_same_steps(train, monkeypatch, pooling):
     once = train(changes)
     monkeypatch.setattr(features, "_MOST_BYTES", 0)
     every_step = train(changes)
-    assert len(calls) == 2  # train and dev
+    assert len(calls) == 3  # train, dev and test
     for ours, theirs in zip(logged(once), logged(every_step), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5)
     assert_same_weights(weights_of(once), weights_of(every_step), tolerance=1e-4)
@@ -150,7 +150,7 @@ def test_chunks_find_words_in_the_middle_and_truncation_cannot(train):
 
 def test_candidates_learn_and_cannot_see_the_true_label(train):
     frame, changes = toy_frame(400), {"data.candidates": "{label}", "data.keywords": 6}
-    changes |= NO_DROPOUT_ANYWHERE | {"train.epochs": 20, "data.test_fraction": 0.3}
+    changes |= NO_DROPOUT_ANYWHERE | {"train.epochs": 40, "data.test_fraction": 0.3}
     assert train(changes, frame).metrics["test"]["accuracy"] > 0.8
     shuffled = frame.assign(label=np.random.default_rng(0).permutation(frame.label))
     assert train(changes, shuffled).metrics["test"]["accuracy"] < 0.45

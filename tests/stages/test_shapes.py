@@ -119,8 +119,7 @@ def test_earlier_stages_shard_and_resume(recipe, files, tmp_path):
     settings |= {"data.max_length": 12, "model.keep_layers": 1, "optim.learning_rate": 1e-3}
     words = ("train", files["single"], "--workdir", tmp_path / "run")
     first = Command(*words, settings=settings | {"train.sharding": "fsdp"}, devices=2)
-    first.wait_until(lambda: "on main, other" in first.err and first.err.count("First") == 3)
-    first.wait_until(lambda: len(list(tmp_path.glob("run/checkpoints/stages/*/steps.jsonl"))) == 3)
+    first.wait_until(lambda: len(list(tmp_path.glob("run/checkpoints/stages/*/final"))) == 2)
     first.send(signal.SIGTERM)
     first.expect(143)
     resumed = flaxcls.train(files["single"], workdir=tmp_path / "run", config=settings)
