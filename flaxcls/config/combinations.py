@@ -6,6 +6,7 @@ from flaxcls.config.options import MAIN_TASK, OPTIONS, OWN_TASK_KEYS, POSITIVE_M
 from flaxcls.errors import UserError
 
 MOST_TASKS = 32
+_OVER_TOKENS, _BESIDE_POOLER = ("bilstm", "transformer"), "a pooling besides pooler"
 NEED_TASKS = (
     *("model.flatten_tasks", "optim.joint_learning_rate", "train.task_temperature"),
     *("train.task_weights", "train.alone_epochs", "train.follow_up", "train.joint_epochs"),
@@ -26,8 +27,9 @@ def check_combinations(config: ConfigDict) -> None:
     for name, given in config.tests.items():
         if not given.get("data"):
             raise UserError(f"The test set {name} has no file. Set --config.tests.{name}=FILE.")
-    if config.data.second_sentence and config.data.candidates:
-        raise UserError("Give either data.second_sentence or data.candidates.")
+    for key in ("data.second_sentence", "model.hierarchy"):  # most chunks would lack the label
+        if config.data.candidates and config[key]:
+            raise UserError(f"Give either {key} or data.candidates.")
 
 
 def check_complete(config: ConfigDict, has_data: bool) -> None:
@@ -63,6 +65,9 @@ def check_complete(config: ConfigDict, has_data: bool) -> None:
             OWN_TASK_KEYS, (has_data or not config.tasks, "a DATA; set it as tasks.NAME.KEY")
         ),
         "data.candidates": (not config.tasks, "a single task"),
+        "model.head": (model.pooling != "pooler" or model.head not in _OVER_TOKENS, _BESIDE_POOLER),
+        "model.layer_combine": (model.pooling != "pooler", _BESIDE_POOLER),
+        "model.layers": (model.pooling != "pooler" or model.layers.isdecimal(), _BESIDE_POOLER),
         "data.max_chunks": (model.hierarchy is not None, "model.hierarchy"),
         "train.negatives": (data.candidates is not None, "data.candidates"),
         "model.top_k": ("topk" in (model.pooling or ""), "model.pooling=topk"),

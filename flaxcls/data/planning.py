@@ -53,7 +53,7 @@ class Planner:
             epoch, index = divmod(step, self.steps_per_epoch)
             if step == start or index == 0:
                 batches = self._deal(np.random.default_rng([seed, epoch]))
-            yield self._place(self._choose(_filled(batches[index]), (seed, epoch, index)))
+            yield self._place(self._choose(_filled(batches[index]), (seed, epoch)))
 
     def _deal(self, rng: np.random.Generator) -> Int[np.ndarray, "steps strata"]:
         """One epoch's batches, each with its longest example first. -1 marks a gap."""

@@ -36,15 +36,16 @@ def by_temperature(
 def true_and_false(
     lengths: Int[np.ndarray, " pairs"], truth: Int[np.ndarray, " texts"], negatives: int
 ) -> Sampler:
-    """For each text, its true candidate and some false ones, drawn afresh at each step."""
+    """For each text, its true candidate and some false ones, drawn afresh in each epoch."""
     candidates, per_text = len(lengths) // len(truth), 1 + negatives
     if per_text >= candidates:
         return each_once(lengths, candidates)
 
-    def choose(draws: np.ndarray, seed: Seed) -> np.ndarray:
-        rng = np.random.default_rng([*seed, 1])
+    def choose(draws: np.ndarray, epoch: Seed) -> np.ndarray:
         texts, turn = np.divmod(draws, per_text)
-        shift = np.where(turn, rng.integers(1, candidates, len(draws)), 0)
+        # Each text takes a run of this epoch's order, so that its false ones differ.
+        order = 1 + np.random.default_rng([*epoch, 1]).permutation(candidates - 1)
+        shift = np.where(turn, order[(texts * negatives + turn) % len(order)], 0)
         return texts * candidates + (truth[texts] + shift) % candidates
 
     return Sampler(np.repeat(lengths.reshape(-1, candidates).max(1), per_text), choose, per_text)

@@ -27,7 +27,7 @@ def fixed_sentence(corpus: Corpus, options: ConfigDict) -> str:
     sentence = options.second_sentence or ""
     if LABEL not in sentence:
         return sentence
-    if not all(output.has_positive for output in corpus.outputs):
+    if not any(output.has_positive for output in corpus.outputs):
         raise UserError(
             f"{LABEL} in data.second_sentence stands for data.positive, which is not set. To pair "
             "each text with every label, use data.candidates."

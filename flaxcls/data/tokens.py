@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from flaxcls.data.mapping import ArrayWriter, pieces
 from flaxcls.data.texts import check_size, count_characters
 from flaxcls.data.truncation import HEAD_SHARES, chunked, kept_positions, with_candidate
+from flaxcls.errors import UserError
 
 # An Encoding is some fifty times the size of its ids, so few are held at once.
 _TEXTS_PER_CALL = 2048
@@ -111,6 +112,18 @@ class Tokenizer:
                 settings.max_length if settings.max_chunks > 1 else UNCHUNKED,
                 len(settings.candidates) or 1,
             )
+
+    def check_candidates(self, paired: bool) -> None:
+        """Refuses one that truncation could cut, which would leave the labels looking alike."""
+        settings, backend = self.settings, _backend(self.definition)
+        room = (settings.max_length - backend.num_special_tokens_to_add(True)) // 2
+        room = int(room * (HEAD_SHARES[settings.truncation] or 1)) if paired else room
+        for candidate in settings.candidates:
+            if (length := len(backend.encode(candidate, add_special_tokens=False))) > room:
+                raise UserError(
+                    f"The candidate {candidate!r} has {length} tokens, and a long text leaves it "
+                    f"{room}. Shorten it, or raise data.max_length."
+                )
 
     def _truncate(self, encoding: tokenizers.Encoding) -> tuple[list[int], list[int]]:
         # The library's own truncation takes time quadratic in the length of a pair.

@@ -79,6 +79,8 @@ class TextClassifier(torch.nn.Module):
             raise TypeError("Pass a list of texts.")
         if (pairs is not None) != self.settings["paired"][self.task_number]:
             raise ValueError("Give second texts if, and only if, the model was trained on pairs.")
+        if not len(texts):
+            return torch.empty(0, sum(len(output["labels"]) or 1 for output in self.outputs))
         rows: Any = texts if pairs is None else list(zip(texts, pairs, strict=True))
         if candidates := self.settings["candidates"]:
             both = zip(texts, [None] * len(texts) if pairs is None else pairs, strict=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
+from flaxcls.config.options import OPTIONS
 from flaxcls.data.language import main_language
 from flaxcls.data.outputs import Output
 from flaxcls.errors import UserError
@@ -48,6 +49,10 @@ def resolve(
             f"model.reinit_layers is {config.model.reinit_layers}, but only {tuned_layers} layers "
             "are trained."
         )
+    if outputs[0].kind == "multi_label" and train.negatives != OPTIONS["train.negatives"].default:
+        raise UserError(
+            "train.negatives has nothing to act on: a multi-label text meets every label."
+        )
     if config.model.flatten_tasks and (
         frozen_depth(config, spec) >= 0 or any(output.kind != "single_label" for output in outputs)
     ):
@@ -61,7 +66,7 @@ def resolve(
     if frozen_depth(config, spec) == spec.layers:
         if optim.layer_decay != 1:
             raise UserError("optim.layer_decay has nothing to act on when every layer is frozen.")
-        optim.learning_rate = optim.learning_rate or _FROZEN_ENCODER_RATE
+        optim.learning_rate = optim.learning_rate or _FROZEN_ENCODER_RATE / (1 + follows_up)
     optim.learning_rate = optim.learning_rate or _rate_for(spec.width) / (1 + follows_up)
     train.metric = train.metric or default_metric(outputs)
     check_metric(train.metric, outputs)

@@ -56,7 +56,10 @@ def fit_key(job: Job) -> str:
         for name in ("train", "dev")
         if name in splits
     }
-    outputs = [(output.kind, output.width, output.task) for output in job.corpus.outputs]
+    outputs = [
+        (output.kind, output.width, output.task, output.has_positive)
+        for output in job.corpus.outputs
+    ]
     parents = [model_key(parent.job) for parent in job.parents]
     network = [job.backbone.fingerprint, repr(job.network.design), outputs, parents]
     return _key("fit", network, inputs, job.task_weights, settings)

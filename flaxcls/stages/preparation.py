@@ -75,7 +75,10 @@ class Preparer:
         config.train.follow_up = name
         job = self._job(corpus, config, follows_up=True)
         rate = config.optim.joint_learning_rate or 2 * job.config.optim.learning_rate
-        earlier = {"train.epochs": config.train.joint_epochs, "optim.learning_rate": rate}
+        earlier = {
+            "train.epochs": config.train.joint_epochs or config.train.epochs,
+            "optim.learning_rate": rate,
+        }
         earlier |= dict.fromkeys(
             ("train.follow_up", "train.joint_epochs", "optim.joint_learning_rate")
         )
@@ -173,7 +176,12 @@ def _after(joint: Corpus, task: str) -> Corpus:
         name: replace(split, seen_in_train=np.isin(text_hashes(split.texts, split.pairs), seen))
         for name, split in own.held_out.items()
     }
-    return replace(own, splits=own.splits | held_out)
+    counts = {
+        name: own.summary["splits"][name] | {"seen_in_train": int(split.seen_in_train.sum())}
+        for name, split in held_out.items()
+    }
+    summary = own.summary | {"splits": own.summary["splits"] | counts}
+    return replace(own, splits=own.splits | held_out, summary=summary)
 
 
 def _tokenizer(corpus: Corpus, config: ConfigDict, backbone: Backbone) -> Tokenizer:
@@ -189,4 +197,6 @@ def _tokenizer(corpus: Corpus, config: ConfigDict, backbone: Backbone) -> Tokeni
         data.max_chunks if config.model.hierarchy else 1,
         candidate_sentences(corpus, data),
     )
-    return Tokenizer(definition, settings)
+    tokenizer = Tokenizer(definition, settings)
+    tokenizer.check_candidates(paired=corpus.columns.text_pair is not None)
+    return tokenizer

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from flaxcls.config.building import ConfigSource, build_config, parse_settings
+from flaxcls.config.options import MAIN_TASK
 from flaxcls.config.studies import Settings, Study
 from flaxcls.data.sources import SPLITS, Source
 from flaxcls.errors import UserError
@@ -110,6 +111,12 @@ def _check_held_out_sets(plan: Plan) -> None:
         raise UserError("Arms need a test or a dev set. Supply one, or raise its fraction.")
     seen: dict[str, Any] = {}
     for arm in plan.arms:
+        if _predicted(arm.jobs[0]) != _predicted(plan.baseline):
+            raise UserError(
+                f"The arm {arm.name!r} is scored on other tasks, aspects or kinds of label than "
+                "the baseline, so they cannot be compared. To see whether other tasks help one, "
+                "give that one as DATA, and the others in an arm."
+            )
         for name, split in arm.jobs[0].corpus.held_out.items():
             if name not in (*reported, *SPLITS):
                 raise UserError(f"The arm {arm.name!r} has tests.{name}, and the baseline has not.")
@@ -120,6 +127,12 @@ def _check_held_out_sets(plan: Plan) -> None:
                     f"With the arm {arm.name!r}, every text of {name} is also a training text, so "
                     "it cannot compare arms. Take those texts out of train, or supply another set."
                 )
+
+
+def _predicted(job: Job) -> list[tuple[str | None, ...]]:
+    outputs, follow_up = job.corpus.outputs, job.config.train.follow_up
+    task = None if follow_up == MAIN_TASK else follow_up
+    return [(task, output.kind, output.name * (len(outputs) > 1)) for output in outputs]
 
 
 @contextlib.contextmanager

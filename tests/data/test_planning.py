@@ -142,7 +142,7 @@ def test_each_text_meets_its_true_candidate_once_and_fresh_false_ones():
     for texts, candidates in (np.divmod(epoch, 7) for epoch in epochs):
         assert np.bincount(texts).tolist() == [3] * 40
         assert sorted(texts[candidates == truth[texts]]) == list(range(40))
-    assert set(epochs[0]) != set(epochs[1])
+    assert len(set(epochs[0])) == 120 and set(epochs[0]) != set(epochs[1])
 
 
 @pytest.mark.parametrize(("temperature", "drawn"), [(1, 25), (2, 100), (1e9, 400)])

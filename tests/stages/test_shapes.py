@@ -157,3 +157,17 @@ def test_a_shipped_study_suits_any_data_and_depth(recipe, files, name, shape):
     study = build_study(shipped_configs("study")[name], None, 1)
     (plan,) = make_plans(Preparer(), files[shape], study, recipe, {"model.keep_layers": 1})
     assert len(plan.fits()) > 2
+
+
+def test_a_mean_over_tasks_is_not_compared_with_one_task(recipe, files, tmp_path):
+    config = recipe | {"tasks.a": files["single"], "tasks.b": files["pairs"]}
+    with pytest.raises(flaxcls.UserError, match="scored on other tasks"):
+        flaxcls.ablate(workdir=tmp_path, config=config, vary={"train.follow_up": [None, "a"]})
+
+
+def test_a_follow_up_knows_what_the_other_tasks_trained_on(recipe, files):
+    other = {"tasks.other": files["single"], "tasks.other.positive": "food"}
+    job = Preparer().job(pd.read_csv(files["single"]), build_config(recipe, other))
+    copies = job.corpus.splits["test"].seen_in_train.sum()
+    assert job.summary["splits"]["test"]["seen_in_train"] == copies > 0
+    assert job.parents[0].job.config.train.epochs == recipe["train.epochs"]
