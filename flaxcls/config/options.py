@@ -187,7 +187,8 @@ _OPTIONS = (
     Option("train.follow_up", str, None,
            "A task to tune alone after the joint training. The model is then that task's."),
     Option("train.joint_epochs", float, None,
-           "Passes over all tasks before a follow-up. Unset: `train.epochs`, or its default.", POSITIVE),
+           "Passes over all tasks before a follow-up. Unset: `train.epochs`, or its default.",
+           POSITIVE),
     Option("train.ema", float, 0.0,
            "The decay of a moving average of the weights, which is then what is scored and kept; "
            "0 for off.", FRACTION),
