@@ -15,5 +15,8 @@ def get_config() -> ConfigDict:
     study = flaxcls.default_study()
     others = {f"tasks.{name}": name for name in ("yelp_polarity", "ag_news", "dbpedia14")}
     study.baseline = {"optim.learning_rate": 2e-5, "train.batch_size": 24}
-    study.arms = {"multi-task first": others | {"optim.joint_learning_rate": 4e-5}}
+    study.arms = {
+        "multi-task first": others,
+        "with smaller tasks repeated": others | {"train.task_temperature": 4},
+    }
     return study

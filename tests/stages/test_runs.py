@@ -99,7 +99,7 @@ def test_a_newer_format_is_refused(run, tmp_path):
         ({"data.second_sentence": "{label}"}, "data.positive, which is not set"),
         ({"data.second_sentence": "tea " * 40}, "must leave half"),
         ({"data.candidates": "{label}", "data.descriptions": "fod=rice"}, "not among the labels"),
-        ({"data.candidates": "a " * 31 + "{label}"}, "32 tokens, and a long text leaves it 31"),
+        ({"data.candidates": "a " * 31 + "{label}"}, "35 tokens, and a long text leaves it 31"),
         ({"data.candidates": "{label}", "model.hierarchy": "max"}, "either model.hierarchy"),
         ({"model.head": "bilstm", "model.pooling": "pooler"}, "besides pooler"),
         ({"data.max_length": 512}, "reads at most 66"),

@@ -166,7 +166,7 @@ def test_a_mean_over_tasks_is_not_compared_with_one_task(recipe, files, tmp_path
 
 
 def test_a_follow_up_knows_what_the_other_tasks_trained_on(recipe, files):
-    other = {"tasks.other": files["single"], "tasks.other.positive": "food"}
+    other = {"tasks.other": files["single"], "tasks.other.test": files["single"]}
     job = Preparer().job(pd.read_csv(files["single"]), build_config(recipe, other))
     copies = job.corpus.splits["test"].seen_in_train.sum()
     assert job.summary["splits"]["test"]["seen_in_train"] == copies > 0
