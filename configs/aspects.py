@@ -1,4 +1,4 @@
-"""Many aspects of a long Chinese review, pooled as by the winner of AI Challenger 2018.
+"""Many aspects of a long Chinese review, with an attention query for each.
 
 flaxcls train reviews.csv --workdir=RUN --config=aspects
 """
@@ -13,9 +13,9 @@ def get_config() -> ConfigDict:
     config.data.aspects = "all"
     config.data.truncation = "head_tail"
     config.model.name = "google-bert/bert-base-chinese"
-    config.model.pooling = "topk+attention"
+    config.model.pooling = "attention"
     config.model.separate_pooling = True
     config.model.head = "linear"
-    config.optim.head_learning_rate = 1e-3
+    config.optim.head_learning_rate = 5e-3
     config.train.batch_size = 16
     return config

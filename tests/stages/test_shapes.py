@@ -86,7 +86,11 @@ def test_flattened_tasks_tell_equal_texts_apart_by_their_embedding(recipe, tmp_p
     run = flaxcls.train(workdir=tmp_path / "run", config=settings)
     assert json.loads(run.folder.step_log.read_text().splitlines()[-1])["loss"] < 0.4  # < ln 2
     assert flaxcls.load(run.path, "topic").predict(["the ball goal"]) == ["sport"]
-    run.export(tmp_path / "export")
+    folder, texts = run.export(tmp_path / "export"), ["old tea " * 50, "a map"]
+    for task in ("topic", "food"):
+        theirs = runpy.run_path(folder / "classifier.py")["TextClassifier"](folder, task)
+        ours = flaxcls.load(run.path, task).predict_proba(texts)
+        np.testing.assert_allclose(theirs.probabilities(texts), ours, 0, 1e-5)
 
 
 def test_merging_averages_the_encoders_and_each_output_keeps_its_own(recipe, files):
@@ -166,7 +170,7 @@ def test_a_mean_over_tasks_is_not_compared_with_one_task(recipe, files, tmp_path
 
 
 def test_a_follow_up_knows_what_the_other_tasks_trained_on(recipe, files):
-    other = {"tasks.other": files["single"], "tasks.other.test": files["single"]}
+    other = dict.fromkeys(("tasks.other", "tasks.other.dev", "tasks.other.test"), files["single"])
     job = Preparer().job(pd.read_csv(files["single"]), build_config(recipe, other))
     copies = job.corpus.splits["test"].seen_in_train.sum()
     assert job.summary["splits"]["test"]["seen_in_train"] == copies > 0
