@@ -65,8 +65,10 @@ take_config() { # SHIPPED_FOLDER
 take_setting() {
   case $1 in
     data.train | data.dev | data.test | tests.*.data) take_data ;;
-    tests.*.*) ;;
-    tests.*) take_data ;;
+    tasks.*.data | tasks.*.dev | tasks.*.test) take_data ;;
+    tests.*.* | tasks.*.*) ;;
+    tests.* | tasks.*) take_data ;;
+    data.descriptions) [[ $value == *=* ]] || take_data ;;
     model.name) take_file ;; # or else a name on the Hub
   esac
 }

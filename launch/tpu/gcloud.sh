@@ -5,7 +5,7 @@ tpus() { execute gcloud compute tpus "$@" --zone="$zone" --project="$project" --
 
 account() { execute gcloud config get-value account --quiet; }
 
-pause() { [[ $dry_run ]] || { sleep "$((poll * ${1:-1}))" & await $!; }; }
+pause() { [[ $dry_run ]] || { sleep "$((poll * ${1:-1}))" &>/dev/null & await $!; }; }
 
 # Bash postpones traps until a foreground command ends, so what may take long runs behind this.
 await() {

@@ -92,8 +92,10 @@ def test_the_named_files_and_no_others_reach_the_worker(cloud, make_clone):
     for junk in (".env", "key.json", "configs/private.py", "configs/__pycache__/a.pyc"):
         write(cloud.clone / junk)
     write(cloud.clone / "configs/small.py", "edited")
-    (cloud.clone / "configs/quick.py").unlink()
+    for name in ("quick", "aspects", "contest"):
+        (cloud.clone / f"configs/{name}.py").unlink()
     wanted = {"评论 's/train.csv", "recipe.py", "live.csv", "one/config.json", "extra.txt"}
+    wanted |= {"task.csv", "task-dev.csv", "about.json"}
     for name in (*wanted, "评论 's/.env", "评论 's/.git/config", "label/secret", "study/old"):
         write(cloud.here / name)
     outside = write(cloud.here.parent / "two/blob").parent
@@ -105,6 +107,8 @@ def test_the_named_files_and_no_others_reach_the_worker(cloud, make_clone):
     words = ["ablate", "评论 's", "hf:a/b", "--workdir=study", "--config", "recipe.py"]
     words += ["--config.tests.live=live.csv", "--config.tests.live.label=label"]
     words += ["--config.data.label=label", "--config.data.dev=评论 's/train.csv"]
+    words += ["--config.tasks.a=task.csv", "--config.tasks.a.dev=task-dev.csv"]
+    words += ["--config.tasks.a.label=label", "--config.data.descriptions=about.json"]
     options = [ONE, "--keep", "--upload=extra.txt", "--env=HF_TOKEN", "--env=B=1 2"]
     done = cloud.tpu("run", *options, "--", *words, "--vary", "model.name=one, ../two,hub/name")
 

@@ -208,12 +208,14 @@ def test_an_interruption_saves_fetches_and_deletes(cloud, send, number):
 
 
 def test_a_second_interruption_gives_up_loudly(cloud):
-    cloud.behave("trap '' TERM; touch $FAKE/lingering; sleep 60")
+    cloud.behave("trap '' TERM; touch $FAKE/lingering; until [[ -e $FAKE/go ]]; do sleep 0.1; done")
     process = cloud.begin("run", ONE, *LOCAL)
     cloud.wait_until_followed()
     os.killpg(process.pid, signal.SIGINT)
     cloud.wait_for((cloud.fake / "workers/0/flaxcls-launch/job/stopped").exists)
     os.killpg(process.pid, signal.SIGINT)
+    process.wait(60)
+    (cloud.fake / "go").touch()  # the fake worker shares the script's pipes
     assert_warned(cloud, cloud.end(process, 130))
 
 

@@ -58,7 +58,7 @@ CASES = {
     ),
     "candidates over ModernBERT's layers": (
         *("modernbert", "pairs", False),
-        {"data.candidates": "is {label}", "data.keywords": 2, "train.negatives": 1}
+        {"data.candidates": "is {label}", "data.keywords": 1, "train.negatives": 1}
         | {"model.layers": "all", "model.layer_combine": "mean", "model.pooling": "cls"},
     ),
 }
