@@ -11,9 +11,11 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from flaxcls.config.building import build_config
+from flaxcls.data.corpus import Split
+from flaxcls.data.outputs import Output
 from flaxcls.data.tables import Source
 from flaxcls.errors import DivergedError, UserError
-from flaxcls.evaluation.metrics import deciding_rows
+from flaxcls.evaluation.metrics import deciding_rows, score
 from flaxcls.models.weights import Weights
 from flaxcls.progress import log
 from flaxcls.stages.jobs import Job
@@ -27,6 +29,8 @@ from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
 from flaxcls.training.journal import FileJournal
 from flaxcls.training.loop import Fit, Records, fit
+
+_NEED_VARIETY = ("auc", "pearson", "spearman", "r2")
 
 
 class Model(NamedTuple):
@@ -44,15 +48,23 @@ def checked_job(
     for key in ("train.patience", "train.eval_every"):
         if dev is None and config[key]:
             raise UserError(f"{key} needs a dev set: supply one, or raise data.dev_fraction.")
-    for output, targets in zip(corpus.outputs, dev.targets, strict=True) if dev else ():
-        assert dev is not None
-        found = np.unique(targets[deciding_rows(dev.seen_in_train) & output.known(targets)])
-        if config.train.metric == "auc" and len(found) < 2:
-            raise UserError("train.metric is auc, which is undefined: the dev set holds one class.")
-        if output.has_positive and 1 not in found:
-            raise UserError("The dev set has no positive row. Supply one, or raise its fraction.")
     precision = config.model.precision or devices.default_precision
-    return preparer.job(data, build_config(config, {"model.precision": precision}))
+    job = preparer.job(data, build_config(config, {"model.precision": precision}))
+    if dev is not None:
+        _check_can_choose(job.config.train.metric, corpus.outputs, dev)
+    return job
+
+
+def _check_can_choose(metric: str, outputs: Sequence[Output], dev: Split) -> None:
+    rows = deciding_rows(dev.seen_in_train)
+    for output, targets in zip(outputs, dev.targets, strict=True):
+        if output.has_positive and 1 not in targets[rows]:
+            raise UserError("The dev set has no positive row. Supply one, or raise its fraction.")
+    undecided = np.zeros((len(dev), sum(output.width for output in outputs)), np.float32)
+    if metric in _NEED_VARIETY and score(metric, outputs, dev.targets, undecided, rows) is None:
+        raise UserError(
+            f"train.metric is {metric}, which is undefined: the dev set holds one class or value."
+        )
 
 
 def fit_together(

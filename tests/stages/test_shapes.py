@@ -175,3 +175,9 @@ def test_a_follow_up_knows_what_the_other_tasks_trained_on(recipe, files):
     copies = job.corpus.splits["test"].seen_in_train.sum()
     assert job.summary["splits"]["test"]["seen_in_train"] == copies > 0
     assert job.parents[0].job.config.train.epochs == recipe["train.epochs"]
+
+
+def test_a_dev_set_that_cannot_rank_models_is_refused(train):
+    frame = shaped_frame("regression", 60)
+    with pytest.raises(flaxcls.UserError, match="pearson, which is undefined"):
+        train(data={"train": frame[:50], "dev": frame[50:].assign(label=1.5)})
