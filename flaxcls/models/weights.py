@@ -27,6 +27,10 @@ def depth_of(name: str, layers: int) -> int | None:
     return int(number[0]) + 1 if number else 0
 
 
+def head_of(weights: Weights) -> Weights:
+    return {name: weights[name] for name in weights if name.startswith("head.")}
+
+
 def is_matrix(name: str) -> bool:
     """Whether a weight is a kernel or an embedding table, and so neither a bias nor a norm."""
     return name.endswith((".kernel", ".embedding"))

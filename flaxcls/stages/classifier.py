@@ -124,10 +124,11 @@ class Classifier:
         destination = user_path(folder)
 
         def write() -> None:
+            weights = self.folder.checkpoints.load_final().arrays
             exact = copy.copy(self)  # in float32, as the export is, and on this host alone
-            vars(exact).pop("_weights", None)
             exact._network = dataclasses.replace(self._plain_network, execution=Execution())
             exact._devices = Devices.first()
+            exact._weights = exact._devices.place(weights)
 
             def expected(task: str, *inputs: list[str]) -> np.ndarray:
                 exact._chosen = task
@@ -137,7 +138,7 @@ class Classifier:
             trained = Trained(
                 exact._network, self._all_outputs, *tokenizer, self._manifest, self.metrics
             )
-            write_export(destination, trained, self.folder.checkpoints.load_final().arrays)
+            write_export(destination, trained, weights)
             verify(destination, trained, expected)
 
         Hosts.everyone().on_leader(write)

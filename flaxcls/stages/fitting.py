@@ -16,7 +16,7 @@ from flaxcls.data.outputs import Output
 from flaxcls.data.tables import Source
 from flaxcls.errors import DivergedError, UserError
 from flaxcls.evaluation.metrics import deciding_rows, score
-from flaxcls.models.weights import Weights
+from flaxcls.models.weights import Weights, head_of
 from flaxcls.progress import log
 from flaxcls.stages.jobs import Job
 from flaxcls.stages.keys import model_key
@@ -129,7 +129,7 @@ def predict_split(
     tokens = job.tokens[split]
     if can_precompute(network, tokens):  # the other seeds will want them too
         tokens = precomputed(network, weights, job.backbone.fingerprint, tokens, devices)
-        weights = {name: weights[name] for name in weights if name.startswith("head.")}
+        weights = head_of(weights)
     logits = compute_logits(network, weights, tokens, devices)
     if not np.isfinite(logits).all():
         raise DivergedError(f"Training diverged: the model's outputs on {split} are not finite.")

@@ -15,7 +15,7 @@ from flaxcls.data.supervision import Supervision
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.metrics import deciding_rows, merit, score
 from flaxcls.models.classifier import Network
-from flaxcls.models.weights import Weights, depth_of
+from flaxcls.models.weights import Weights, depth_of, head_of
 from flaxcls.objectives.classification import LOG_VARIANCES, Classification
 from flaxcls.stages.jobs import Job
 from flaxcls.stages.networks import dropout_rates, frozen_depth
@@ -53,7 +53,7 @@ class FineTuning:
                 name: precomputed(network, weights, job.backbone.fingerprint, tokens, devices)
                 for name, tokens in self._tokens.items()
             }
-            weights = {name: weights[name] for name in weights if name.startswith("head.")}
+            weights = head_of(weights)
         else:
             self._vocabulary = UsedVocabulary(job.tokens["train"], weights)
             self._tokens["train"], weights = self._vocabulary.tokens, self._vocabulary.weights

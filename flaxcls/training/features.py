@@ -9,7 +9,7 @@ import threading
 import weakref
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from flaxcls.data.batches import Packed, pack
 from flaxcls.data.mapping import ArrayWriter
@@ -29,7 +29,7 @@ _making = threading.Lock()
 
 def can_precompute(network: Network, tokens: Tokens) -> bool:
     design = network.design
-    vectors = -(-tokens.lengths // tokens.segment_length) if design.pools_early else tokens.lengths
+    vectors = _vectors_of_each(tokens, design)
     layers = len(design.layers) if design.layer_combine == "concat" else 1
     parts = len(design.pooling) + design.top_k if design.pools_early else 1
     size = 4 * int(vectors.sum()) * network.spec.width * layers * parts
@@ -54,13 +54,17 @@ def precomputed(
         return kinds[network, checkpoint]
 
 
+def _vectors_of_each(tokens: Tokens, design: Design) -> Int[np.ndarray, " examples"]:
+    return -(-tokens.lengths // tokens.segment_length) if design.pools_early else tokens.lengths
+
+
 def _read(network: Network, weights: Weights, inputs: Packed) -> Float[Array, "items features"]:
     return network.bind(weights).read(inputs, Dropout())[0]
 
 
 def _compute(network: Network, weights: Weights, tokens: Tokens, devices: Devices) -> Tokens:
     by_segment = network.design.pools_early
-    lengths = -(-tokens.lengths // tokens.segment_length) if by_segment else tokens.lengths
+    lengths = _vectors_of_each(tokens, network.design)
     segment_length = (
         1 if by_segment and tokens.segment_length < UNCHUNKED else tokens.segment_length
     )
