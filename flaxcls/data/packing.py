@@ -11,7 +11,8 @@ from flaxcls.data.batches import Placement, Shape
 from flaxcls.data.tokens import UNCHUNKED
 
 # Prediction draws on a fixed set of shapes, so that no new input compiles a new program for long.
-_NARROWEST = 64
+_NARROWEST = 64  # or half of it, if that holds everything
+_FEW_ROWS = (1, 4)
 _TOKENS_PER_SLOT = 8
 # Below this many tokens, a width saves less time than its compilation takes.
 _TOKENS_WORTH_A_WIDTH = 50_000
@@ -86,11 +87,12 @@ def plan_prediction(
         np.flatnonzero(lengths <= segment_length),
         np.flatnonzero(lengths > segment_length),
     )
-    for width, places in _split_by_width(lengths[short], max(_NARROWEST, width_multiple)):
+    narrowest = _NARROWEST if lengths.sum() > _NARROWEST // 2 else _NARROWEST // 2
+    for width, places in _split_by_width(lengths[short], max(narrowest, width_multiple)):
         examples, most_per_row = short[places], width // _TOKENS_PER_SLOT
         rows = assign_rows(lengths[examples], width, most_per_row)
         full = max(1, tokens_per_shard // width)
-        rows_per_shard = 1 if rows.max() < shards else full
+        rows_per_shard = min([full, *(few for few in _FEW_ROWS if rows.max() < few * shards)])
         shape = Shape(1, shards, rows_per_shard, width, rows_per_shard * most_per_row)
         batch, rows = np.divmod(rows, shards * rows_per_shard)
         for members in _members_of_each(batch):

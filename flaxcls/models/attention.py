@@ -1,6 +1,5 @@
 """Multi-head attention that keeps every token within its own segment."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -10,12 +9,12 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int
 
 from flaxcls.models.dense import Dense
-from flaxcls.models.dropout import Dropout
-from flaxcls.models.execution import Execution, product
+from flaxcls.models.dropout import Dropout, Mask
+from flaxcls.models.execution import Execution, product, stored, sum_of_outer_products
 from flaxcls.models.families import Reach
 from flaxcls.models.kernels import Heads, Segments
 
-_SCORES = "rhqd,rhkd->rhqk"
+_SCORES, _MIXTURE = "rhqd,rhkd->rhqk", "rhqk,rhkd->rhqd"
 _WINDOWS_WORTH_BLOCKS = 4  # a block sees three
 
 
@@ -84,14 +83,8 @@ def attend(
     dropout: Dropout,
 ) -> Heads:
     """The plain path, which runs anywhere. Its softmax is in float32."""
-    scores = _scores(queries, keys)
-    # Finite, so that a query with nothing to see gives numbers and not NaN.
-    scores += jnp.where(visible, 0, -1e30)[:, None]
-    # The softmax divides last, where there are `head_width` numbers a query and not `keys`.
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
-    kept = dropout(weights.astype(values.dtype), dropout.rates.attention)
-    mixed = product("rhqk,rhkd->rhqd", kept, values) / weights.sum(-1, keepdims=True)
-    return mixed.astype(values.dtype)
+    mask = dropout.mask((*queries.shape[:-1], keys.shape[2]), dropout.rates.attention)
+    return _attend(queries, keys, values, visible, mask)
 
 
 def _attend_in_blocks(
@@ -127,13 +120,41 @@ def _rotate(vectors: Heads, positions: Int[Array, "rows tokens"], base: float) -
     return turned.astype(vectors.dtype)
 
 
-@jax.custom_jvp
-def _scores(queries: Heads, keys: Heads) -> Float[Array, "rows heads queries keys"]:
-    return product(_SCORES, queries, keys, jnp.float32)
+@jax.custom_vjp
+def _attend(queries: Heads, keys: Heads, values: Heads, visible: Array, mask: Mask | None) -> Heads:
+    return _forward(queries, keys, values, visible, mask)[0]
 
 
-@_scores.defjvp
-def _scores_tangent(operands: tuple[Heads, Heads], changes: tuple[Heads, Heads]) -> tuple:
-    """In the operands' type. Autodiff would make the backward products float32 too."""
-    _, change = jax.jvp(functools.partial(product, _SCORES), operands, changes)
-    return _scores(*operands), change.astype(jnp.float32)
+def _forward(
+    queries: Heads, keys: Heads, values: Heads, visible: Array, mask: Mask | None
+) -> tuple[Heads, tuple]:
+    # Finite, so that a query with nothing to see gives numbers and not NaN.
+    bias = jnp.where(visible, 0, -1e30)[:, None]
+    scores = stored(product(_SCORES, queries, keys, jnp.float32))
+    highest = stored((scores + bias).max(-1))[..., None]
+    weights = stored(jnp.exp(stored(scores) + bias - highest))
+    # The softmax divides last, where there are `head_width` numbers a query and not `keys`.
+    totals = stored(weights.sum(-1))[..., None]
+    kept = (mask(weights) if mask else weights).astype(values.dtype)
+    mixed = (product(_MIXTURE, kept, values) / totals).astype(values.dtype)
+    return mixed, (queries, keys, values, mask, weights, totals, mixed)
+
+
+def _backward(saved: tuple, gradient: Heads) -> tuple[Heads, Heads, Heads, None, None]:
+    """As in FlashAttention (Dao et al. 2022), the softmax's row sums come from the output."""
+    queries, keys, values, mask, weights, totals, mixed = saved
+    drop, dtype, weights = mask or jnp.asarray, values.dtype, stored(weights)
+    gradient = stored((gradient / totals).astype(dtype))
+    mean = stored((gradient.astype(jnp.float32) * mixed).sum(-1))[..., None]
+    of_weights = stored(product(_SCORES, gradient, values, jnp.float32))
+    of_scores = (weights * (drop(of_weights) - mean)).astype(dtype)
+    return (
+        product(_MIXTURE, of_scores, keys),
+        sum_of_outer_products(queries, of_scores).mT,
+        sum_of_outer_products(gradient, drop(weights).astype(dtype)).mT,
+        None,
+        None,
+    )
+
+
+_attend.defvjp(_forward, _backward)

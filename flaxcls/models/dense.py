@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float
 
-from flaxcls.models.execution import product
+from flaxcls.models.execution import product, sum_of_outer_products
 
 
 def weight(module: nn.Module, name: str, *shape: int) -> Array:
@@ -42,7 +42,7 @@ def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array
     inputs, kernel = saved
     return (
         product("to,io->ti", gradient, kernel),
-        product("ti,to->io", inputs, gradient),
+        sum_of_outer_products(inputs, gradient),
         gradient.sum(0),
     )
 

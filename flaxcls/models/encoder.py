@@ -18,8 +18,9 @@ from flaxcls.models.families import Architecture
 from flaxcls.models.recurrent_layers import RecurrentLayer, Words
 
 
+@jax.checkpoint  # cheaper to compute again than to keep three more arrays for the backward pass
 def _gelu(values: Array) -> Array:
-    # jax.nn.gelu goes through erfc, which costs more and keeps more for the backward pass.
+    # jax.nn.gelu goes through erfc, which costs more.
     exact = values.astype(jnp.float32)
     return (0.5 * exact * (1 + jax.lax.erf(exact * 2**-0.5))).astype(values.dtype)
 

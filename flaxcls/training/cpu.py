@@ -11,8 +11,13 @@ import jax
 
 _COMPILER_OPTIONS: dict[str, Any] = {
     # Otherwise the kernel library also takes elementwise work, which XLA's own loops do faster.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+    ),
+    # This pass would remove the barriers of `stored` before loops are fused.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
     "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 
 # From <malloc.h>, with the values at which glibc's own adjustment of them ends.
@@ -26,7 +31,7 @@ def compiler_options() -> dict[str, Any]:
     known = {}
     for name, value in _COMPILER_OPTIONS.items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: 0).lower().compile({name: value})
+            jax.jit(jax.lax.optimization_barrier).lower(0).compile({name: value})
             known[name] = value
     return known
 

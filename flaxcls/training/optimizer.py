@@ -54,7 +54,7 @@ class Optimizer:
         }
         peaks[str(None)] = numbers.head_learning_rate
         return optax.chain(
-            optax.clip_by_global_norm(numbers.clip_norm),
+            _clip(numbers.clip_norm),
             optax.scale_by_adam(),
             optax.add_decayed_weights(numbers.weight_decay, _by_name(is_matrix)),
             optax.multi_transform(
@@ -62,6 +62,13 @@ class Optimizer:
                 _by_name(lambda name: str(depth_of(name, self.layers))),
             ),
         )
+
+
+def _clip(most: Float[Array, ""]) -> optax.GradientTransformation:
+    """optax's own divides every gradient, which XLA does in a pass of its own."""
+    return optax.stateless(
+        lambda tree, _: optax.tree.scale(jnp.minimum(1, most / optax.tree.norm(tree)), tree)
+    )
 
 
 def _by_name(rule: Callable[[str], Any]) -> Callable[[Any], dict[str, Any]]:

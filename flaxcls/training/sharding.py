@@ -91,6 +91,8 @@ class Layout:
         return part if axis is None else jax.lax.all_gather(part, AXIS, axis=axis, tiled=True)
 
     def _reduce(self, gradient: Array) -> Array:
+        if self.mesh.size == 1:  # XLA would copy it
+            return gradient
         if (axis := self._split_axis(gradient.shape)) is None:
             return jax.lax.psum(gradient, AXIS)
         return jax.lax.psum_scatter(gradient, AXIS, scatter_dimension=axis, tiled=True)
