@@ -4,9 +4,13 @@ python benchmarks/accuracy.py FOLDER --model=google/bert_uncased_L-2_H-128_A-2 -
 """
 
 import argparse
+import itertools
+import tempfile
+from pathlib import Path
 
 import pandas as pd
-from contenders import Work, read_splits, run_alone
+from inputs import read_splits, write_splits
+from work import Work, run_alone
 
 
 def main() -> None:
@@ -14,7 +18,7 @@ def main() -> None:
     parser.add_argument("data", help="a folder with a train and a test file")
     parser.add_argument("--model", required=True)
     parser.add_argument("--rate", type=float, required=True)
-    parser.add_argument("--epochs", type=float, default=3)
+    parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--seeds", type=int, default=3)
     everyone = ["flaxcls", "default"]
@@ -25,11 +29,13 @@ def main() -> None:
     splits.pop("dev", None)
     if "test" not in splits:
         parser.error(f"{arguments.data} has no test split")
-    recipe = {"learning_rate": arguments.rate, "epochs": arguments.epochs}
+    recipe = {"batch_size": arguments.batch_size, "epochs": arguments.epochs}
     runs = []
-    for seed in range(arguments.seeds):
-        work = Work(splits, arguments.model, arguments.batch_size, seed=seed, **recipe)
-        runs += [{"contender": name, **run_alone(name, work)} for name in arguments.contenders]
+    with tempfile.TemporaryDirectory() as scratch:
+        data = write_splits(splits, Path(scratch, "data"))
+        for seed, name in itertools.product(range(arguments.seeds), arguments.contenders):
+            work = Work(data, arguments.model, rates=[arguments.rate], seeds=[seed], **recipe)
+            runs.append({"contender": name, **run_alone(name, work, Path(scratch, "cache"))})
     table = pd.DataFrame(runs).groupby("contender", sort=False)
     summary = table.agg({"accuracy": ["mean", "std"]})
     print(summary.to_string(float_format="{:.4f}".format))

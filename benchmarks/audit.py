@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from contenders import read_splits
+from inputs import read_splits
 
 import flaxcls
 

@@ -36,7 +36,7 @@ def largest_difference(name: str) -> float:
     top = network.design.layers
     (ours,) = jax.jit(lambda weights: network.bind(weights).encoder(shard, Dropout(), top))(weights)
 
-    inputs = backbone.tokenizer(TEXTS, PAIRS, padding=True, return_tensors="pt")
+    inputs = backbone.stock_tokenizer()(TEXTS, PAIRS, padding=True, return_tensors="pt")
     with torch.no_grad():
         theirs = transformers.AutoModel.from_pretrained(name)(**inputs).last_hidden_state
     return float(np.abs(ours - theirs[inputs.attention_mask.bool()].numpy()).max())

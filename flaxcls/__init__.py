@@ -1,5 +1,6 @@
 """Fine-tune BERT-style text classifiers in JAX, find out what helps, export to PyTorch."""
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,12 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'flaxcls' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"flaxcls.{_HOMES[name]}"), name)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # imports make a million objects and no garbage
+    try:
+        return getattr(importlib.import_module(f"flaxcls.{_HOMES[name]}"), name)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,3 @@
-import sys
+from flaxcls.cli import run
 
-from flaxcls.cli import main
-
-sys.exit(main())
+run()

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import io
 import json
 import logging
@@ -17,6 +18,7 @@ from flaxcls.errors import HostLostError, Interrupted, UserError
 from flaxcls.paths import user_path
 
 _OVERRIDE = "--config."
+_ALLOCATIONS_PER_COLLECTION = 100_000
 _DATA = "a file, a folder of train/dev/test files, or hf:OWNER/NAME for a Hub data set"
 _RUN = "a folder that `flaxcls train` wrote, or a study's folder for its winner"
 
@@ -44,6 +46,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = 128 + getattr(interrupt, "signal_number", signal.SIGINT)
         return _fail(interrupt, "interrupted. Repeat the command to go on.", status)
     return 0
+
+
+def run() -> NoReturn:
+    """`main` as the whole process, which may then decide when to collect garbage."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    status = main()
+    gc.freeze()  # or Python would spend a tenth of a short command on a last collection
+    sys.exit(status)
 
 
 def _fail(error: BaseException, message: str, status: int) -> int:

@@ -104,3 +104,10 @@ def _files(path: Any) -> Any:
 
 def _name(path: Any) -> str:
     return path.path
+
+
+def cache_folder() -> Path:
+    """For what only saves time, and is safe to delete."""
+    import platformdirs
+
+    return Path(os.environ.get("FLAXCLS_CACHE_DIR") or platformdirs.user_cache_dir("flaxcls"))

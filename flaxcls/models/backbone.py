@@ -15,6 +15,7 @@ import safetensors.numpy
 from flaxcls.data.tokens import Tokenizer
 from flaxcls.errors import ModelUnavailableError, UserError
 from flaxcls.files import content_hash, read_array, read_json, write_json, write_text
+from flaxcls.models.description import Description, describe, remembered
 from flaxcls.models.families import Architecture, find_family, read_architecture
 from flaxcls.models.weights import Weights, from_torch, to_torch
 from flaxcls.paths import in_bucket, user_path
@@ -37,28 +38,26 @@ class Backbone:
     is_spaced = False  # whether its tokenizer wants Chinese segmented into words
 
     def __init__(self, name: str) -> None:
-        import transformers  # takes seconds, and a trained run does without it
-
         if in_bucket(name):
             raise UserError(f"model.name is {name}. Copy that folder here, and name the copy.")
         self.name = name
         self._folder = self._fetch(_SMALL_FILES)
+        files = {path for pattern in _SMALL_FILES for path in self._folder.glob(pattern)}
         try:
             find_family(read_json(self._folder / "config.json").get("model_type"))
-            self.config = transformers.AutoConfig.from_pretrained(self._folder).to_dict()
-            self.tokenizer = self._read_tokenizer(transformers.AutoTokenizer)
+            self.description = remembered(sorted(filter(Path.is_file, files)), self._describe)
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot load the model {name}: {error}") from error
-        # Some tokenizer files pad and truncate on their own.
-        self.tokenizer.backend_tokenizer.no_padding()
-        self.tokenizer.backend_tokenizer.no_truncation()
-        del self.config["_name_or_path"]
-        self.spec = read_architecture(self.config)
-        if not len(self.tokenizer.all_special_ids) < len(self.tokenizer) <= self.spec.vocabulary:
+        self.spec, count = read_architecture(self.config), self.description.token_count
+        if not len(self.description.special_ids) < count <= self.spec.vocabulary:
             raise UserError(
-                f"The tokenizer of {name} has {len(self.tokenizer):,} tokens and the model has "
+                f"The tokenizer of {name} has {count:,} tokens and the model has "
                 f"{self.spec.vocabulary:,}. Its tokenizer files are missing or another model's."
             )
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.description.config
 
     @property
     def public_name(self) -> str:
@@ -68,11 +67,11 @@ class Backbone:
 
     @property
     def uses_type_ids(self) -> bool:
-        return "token_type_ids" in self.tokenizer.model_input_names and self.spec.type_count > 1
+        return self.description.takes_type_ids and self.spec.type_count > 1
 
-    @functools.cached_property
+    @property
     def tokenizer_json(self) -> str:
-        return self.tokenizer.backend_tokenizer.to_str()
+        return self.description.definition
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -87,7 +86,9 @@ class Backbone:
 
     def save_tokenizer(self, folder: Path, used: Tokenizer) -> None:
         """Saves it so that a stock tokenizer, asked to truncate, does what training did."""
-        self.tokenizer.save_pretrained(folder)
+        files = self.description.tokenizer_files | {"tokenizer.json": used.definition}
+        for name, text in files.items():
+            write_text(folder / name, text)
         path, settings = folder / "tokenizer_config.json", used.settings
         inputs = ["input_ids", *["token_type_ids"] * settings.uses_type_ids, "attention_mask"]
         chosen = {
@@ -97,7 +98,6 @@ class Backbone:
             "model_input_names": inputs,
         }
         if used.definition != self.tokenizer_json:
-            write_text(folder / "tokenizer.json", used.definition)
             chosen["tokenizer_class"] = "TokenizersBackend"  # a family's own would undo the edits
         write_json(path, read_json(path) | chosen)
 
@@ -114,7 +114,7 @@ class Backbone:
     def read_tensors(self) -> dict[str, np.ndarray]:
         tensors = {}
         for path in self._weight_files:
-            read = _read_pickled if path.suffix == ".bin" else safetensors.numpy.load_file
+            read = _read_pickled if path.suffix == ".bin" else _read_safetensors
             try:
                 tensors.update(read(path))
             except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError) as error:
@@ -143,16 +143,33 @@ class Backbone:
                 f"Face Hub: {reason}"
             ) from error
 
-    def _read_tokenizer(self, auto_tokenizer: Any) -> Any:
+    def _describe(self) -> Description:
+        import transformers
+
+        config = transformers.AutoConfig.from_pretrained(self._folder).to_dict()
+        del config["_name_or_path"]
+        return describe(config, self.stock_tokenizer())
+
+    def stock_tokenizer(self) -> Any:
+        """As `transformers` has it, which takes seconds."""
+        import transformers
+
         read = functools.partial(
-            auto_tokenizer.from_pretrained, self._folder, split_special_tokens=True
+            transformers.AutoTokenizer.from_pretrained, self._folder, split_special_tokens=True
         )
         tokenizer = read()
         # bert-base-chinese has no capitals in its vocabulary, yet does not ask for lower case.
         unknown = tokenizer.unk_token
         if unknown in tokenizer.tokenize("Qz") and unknown not in tokenizer.tokenize("qz"):
-            return read(do_lower_case=True)
+            tokenizer = read(do_lower_case=True)
+        # Some tokenizer files pad and truncate on their own.
+        tokenizer.backend_tokenizer.no_padding()
+        tokenizer.backend_tokenizer.no_truncation()
         return tokenizer
+
+
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    return safetensors.numpy.load_file(path, backend="pread")  # a mapping would double the memory
 
 
 def _read_pickled(path: Path) -> dict[str, np.ndarray]:

@@ -1,7 +1,8 @@
 """Between Linen's nested variables and our flat weights."""
 
 import re
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +22,9 @@ def bind(module: Module, weights: Weights) -> Module:
     return module.bind({"params": traverse_util.unflatten_dict(named, ".")})
 
 
-def shapes_of(module: nn.Module, *arguments: Any) -> WeightShapes:
-    variables = jax.eval_shape(lambda: module.init(jax.random.key(0), *arguments))
+def shapes_of(module: nn.Module, arguments: Callable[[], tuple]) -> WeightShapes:
+    """`arguments` are made within the trace, where making an array compiles nothing."""
+    variables = jax.eval_shape(lambda: module.init(jax.random.key(0), *arguments()))
     flat = traverse_util.flatten_dict(variables["params"], sep=".")
     return {re.sub(r"_(?=\d)", ".", name): array.shape for name, array in flat.items()}
 

@@ -82,4 +82,4 @@ def stock_network(spec: Architecture, classes: int) -> Network:
 
 @functools.cache
 def _weight_shapes(network: Network) -> WeightShapes:
-    return shapes_of(SequenceClassifier(network), empty_inputs(), Dropout())
+    return shapes_of(SequenceClassifier(network), lambda: (empty_inputs(), Dropout()))

@@ -12,7 +12,7 @@ from flaxcls.models.binding import WeightShapes, bind, empty_inputs, shapes_of
 from flaxcls.models.dense import Dense
 from flaxcls.models.dropout import Dropout
 from flaxcls.models.encoder import ACTIVATIONS, Encoder, norm
-from flaxcls.models.execution import Execution, product
+from flaxcls.models.execution import Execution, product, stored
 from flaxcls.models.families import Architecture
 from flaxcls.models.weights import WORD_TABLE, Weights
 
@@ -73,9 +73,11 @@ class MaskedNetwork:
         return _Model(self)
 
     def weight_shapes(self) -> WeightShapes:
-        batch = MaskedBatch(empty_inputs(), jnp.ones(1, int), *[None] * 5)
+        def arguments() -> tuple:
+            return MaskedBatch(empty_inputs(), jnp.ones(1, int), *[None] * 5), Dropout()
+
         plain = replace(self, execution=Execution())
-        return shapes_of(plain.module(), batch, Dropout()) | {WORD_BIAS: (self.spec.vocabulary,)}
+        return shapes_of(plain.module(), arguments) | {WORD_BIAS: (self.spec.vocabulary,)}
 
     def logits(self, weights: Weights, batch: MaskedBatch, dropout: Dropout) -> Outputs:
         inputs = batch.inputs
@@ -84,7 +86,9 @@ class MaskedNetwork:
             inputs = inputs._replace(nudge=vectors[inputs.segment_ids.ravel()])
         vectors, follows = bind(_Model(self), weights)(batch._replace(inputs=inputs), dropout)
         table = weights[WORD_TABLE].astype(vectors.dtype)
-        return product("pw,vw->pv", vectors, table, jnp.float32) + weights[WORD_BIAS], follows
+        # A product, because a CPU is slow to sum the gradient of a broadcast over such wide rows.
+        biases = product("p,v->pv", stored(jnp.ones(len(vectors))), weights[WORD_BIAS])
+        return product("pw,vw->pv", vectors, table, jnp.float32) + biases, follows
 
     def losses(
         self,

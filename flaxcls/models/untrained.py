@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -11,19 +12,14 @@ from flaxcls.data.lexicon import MARKS, Lexicon
 from flaxcls.data.unlabelled import likenesses
 from flaxcls.models.backbone import Backbone
 from flaxcls.models.binding import WeightShapes
+from flaxcls.models.description import describe
 from flaxcls.models.families import Architecture, Recurrence, read_architecture
 from flaxcls.models.weights import FIXED_VECTORS, SPELLINGS, WORD_TABLE, Weights
 
 
 class RecurrentBackbone(Backbone):
     def __init__(self, lexicon: Lexicon, options: ConfigDict) -> None:
-        import transformers
-
         self.name, self._lexicon, self.is_spaced = RECURRENT, lexicon, lexicon.is_spaced
-        self.tokenizer = transformers.TokenizersBackend(
-            tokenizer_object=copy.deepcopy(lexicon.tokenizer),
-            **dict(zip(("pad_token", "unk_token", "cls_token", "sep_token"), MARKS, strict=True)),
-        )
         recurrence = Recurrence(
             cell=options.cell,
             plain_layers=options.layers,
@@ -33,12 +29,8 @@ class RecurrentBackbone(Backbone):
             characters=(int(lexicon.spellings.max()) + 1) * options.characters,
             spelling_length=lexicon.spellings.shape[1],
         )
-        self.config = {
-            "model_type": RECURRENT,
-            "vocabulary": len(lexicon.words),
-            "width": options.width,
-        }
-        self.config |= recurrence._asdict()
+        config = {"model_type": RECURRENT, "vocabulary": len(lexicon.words), "width": options.width}
+        self.description = describe(config | recurrence._asdict(), self.stock_tokenizer())
         self.spec = read_architecture(self.config)
         self.fingerprint = lexicon.fingerprint
 
@@ -49,6 +41,14 @@ class RecurrentBackbone(Backbone):
     @property
     def public_name(self) -> str:
         return self.name
+
+    def stock_tokenizer(self) -> Any:
+        import transformers
+
+        return transformers.TokenizersBackend(
+            tokenizer_object=copy.deepcopy(self._lexicon.tokenizer),
+            **dict(zip(("pad_token", "unk_token", "cls_token", "sep_token"), MARKS, strict=True)),
+        )
 
     def weights(self, spec: Architecture, shapes: WeightShapes) -> Weights:
         vectors, spellings = self._lexicon.vectors, self._lexicon.spellings.astype(np.float32)

@@ -196,7 +196,7 @@ class Augmenter:
         passages = dataclasses.replace(
             passages, roles=np.where(stands_alone & is_word[ids], FIRST, FIXED)
         )
-        mask_id = self.backbone.tokenizer.mask_token_id
+        mask_id = self.backbone.description.mask_id
         return Masker(passages, self.config.augment.rate, mask_id, None, reader.conditions)
 
 

@@ -9,6 +9,7 @@ from flaxcls.claims import Claim
 from flaxcls.config.building import ConfigSource, build_config, flatten
 from flaxcls.config.combinations import UNLABELLED_USERS, require, uses_unlabelled
 from flaxcls.data.tables import Source
+from flaxcls.data.tokens import backend_of
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.outcomes import Trial
 from flaxcls.evaluation.reference import describe_defeat, predict_reference
@@ -79,6 +80,7 @@ def _finish(
     if hosts.on_leader(lambda: checkpoints.has_final):
         model = Model.load(checkpoints)
     else:
+        backend_of.cache_clear()  # the texts are encoded, and XLM-R's tokenizer holds 0.5 GB
         model = _fit(job, preparer.pretrained(job), folder, devices, claim)
     hosts.on_leader(checkpoints.drop_latest)
     hosts.on_leader(lambda: remove(folder.stages))

@@ -156,7 +156,7 @@ class Job:
                 "max_length": budget,
                 "truncated": int((uncut > budget).sum()),
                 "unknown_share": self.tokens["train"].share_of(
-                    self.backbone.tokenizer.unk_token_id
+                    self.backbone.description.unknown_id
                 ),
             },
         }

@@ -1,15 +1,19 @@
 """The key that each stage's result is stored under: a hash of exactly what decides it."""
 
+from __future__ import annotations
+
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 from flaxcls.config.building import flatten
 from flaxcls.config.options import ACT_AFTER_THE_STEPS
 from flaxcls.data.corpus import Corpus, Split
-from flaxcls.stages.jobs import Job
 from flaxcls.stages.networks import dropout_rates, frozen_depth
+
+if TYPE_CHECKING:  # predicting does without all that a job imports
+    from flaxcls.stages.jobs import Job
 
 # Raise one when a change to the code alters that stage's results by more than rounding.
 VERSIONS = {"fit": 2, "predict": 1, "reference": 2, "pretrain": 1, "augment": 1}

@@ -90,17 +90,14 @@ class Reader:
         return cut_passages(texts, self.definition, length, options.masking == "word", pairing)
 
     def masker(self, rows: Int[np.ndarray, " texts"]) -> Masker:
-        tokenizer, passages = (
-            self.backbone.tokenizer,
-            self.passages([self.texts[row] for row in rows]),
-        )
+        about, passages = self.backbone.description, self.passages([self.texts[n] for n in rows])
         if self.backbone.spec.recurrence:
             return Masker(passages, 1, None)
         return Masker(
             passages,
             self.config.pretrain.mask_rate,
-            tokenizer.mask_token_id,
-            np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids),
+            about.mask_id,
+            np.setdiff1d(np.arange(about.token_count), about.special_ids),
             None if self.conditions is None else self.conditions[rows],
         )
 

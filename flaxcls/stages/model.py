@@ -1,7 +1,9 @@
 """What a finished fit gives: its weights, and what is known of them."""
 
+from __future__ import annotations
+
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +12,14 @@ from flaxcls.data.tokens import Tokens
 from flaxcls.errors import DivergedError
 from flaxcls.evaluation.decisions import combine
 from flaxcls.models.weights import Weights, head_of
-from flaxcls.stages.jobs import Job
 from flaxcls.training.checkpoints import Checkpoints
 from flaxcls.training.devices import Devices
 from flaxcls.training.features import can_precompute, precomputed
 from flaxcls.training.fusing import with_fused_attention
 from flaxcls.training.inference import compute_logits
+
+if TYPE_CHECKING:  # predicting does without all that a job imports
+    from flaxcls.stages.jobs import Job
 
 _STORED_NAME = re.compile(r"(?:member(\d+)\.)?(logits\.)?(.*)")
 
@@ -33,7 +37,7 @@ class Model(NamedTuple):
         checkpoints.save_final(arrays, self.facts)
 
     @classmethod
-    def load(cls, checkpoints: Checkpoints) -> "Model":
+    def load(cls, checkpoints: Checkpoints) -> Model:
         arrays, facts = checkpoints.load_final()
         members, logits = dict[int, Weights](), dict[str, Logits]()
         for stored, array in arrays.items():

@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from flaxcls.data.tokens import Tokenizer, TokenSettings
 from flaxcls.data.unlabelled import Guard, likenesses, read_further, read_unlabelled
 from flaxcls.errors import UserError
 from flaxcls.exporting.pytorch import write_tensors
-from flaxcls.files import copy, read_json, require_unused, write_array, write_json
+from flaxcls.files import read_json, require_unused, write_array, write_json
 from flaxcls.models.backbone import TEXTS_READ, Backbone
 from flaxcls.models.classifier import stock_network
 from flaxcls.models.families import cut_config
@@ -142,9 +141,7 @@ def _write_model(folder: Path, reader: Reader, weights: Weights) -> None:
     stock = backbone.weights(spec, stock_network(spec, 1).weight_shapes())
     write_tensors(folder / "model.safetensors", to_torch(stock, spec) | to_torch(weights, spec))
     settings = TokenSettings(spec.max_length, "head", backbone.uses_type_ids)
-    with tempfile.TemporaryDirectory() as scratch:
-        backbone.save_tokenizer(Path(scratch), Tokenizer(reader.definition, settings))
-        copy(Path(scratch), folder)
+    backbone.save_tokenizer(folder, Tokenizer(reader.definition, settings))
     write_array(
         folder / TEXTS_READ, np.union1d(likenesses(reader.texts, None), backbone.texts_read)
     )

@@ -1,12 +1,13 @@
 """The files of a run. docs/runs.md describes each."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,13 +19,14 @@ from flaxcls.files import (
     require_unused,
     sweep,
     write_array,
-    write_bytes,
     write_json,
 )
 from flaxcls.paths import children, remove, user_path
-from flaxcls.stages.jobs import Job
 from flaxcls.stages.keys import deciding_settings, fit_key, model_key
 from flaxcls.training.checkpoints import Checkpoints, require_storable
+
+if TYPE_CHECKING:  # predicting does without all that a job imports
+    from flaxcls.stages.jobs import Job
 
 FORMAT_VERSION = 1
 
@@ -154,10 +156,7 @@ class RunFolder:
         write_json(self.config, job.config.to_dict())
         sweep(self.path)
         remove(self.tokenizer)
-        with tempfile.TemporaryDirectory() as scratch:
-            job.backbone.save_tokenizer(Path(scratch), job.tokenizer)
-            for file in Path(scratch).iterdir():
-                write_bytes(self.tokenizer / file.name, file.read_bytes())
+        job.backbone.save_tokenizer(self.tokenizer, job.tokenizer)
         write_array(self.texts_read, job.texts_read)
         write_array(self.train_hashes, np.unique(np.concatenate(list(_train_hashes(job)))))
 

@@ -133,5 +133,15 @@ def _orbax() -> Iterator[Any]:
     with _ORBAX_IN_USE, contextlib.ExitStack() as stack:
         if jax.process_index():  # whatever its options, Orbax writes NumPy arrays on process 0 only
             stack.enter_context(mock.patch.object(jax, "process_index", return_value=0))
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        # Floats hardly compress, and nothing changes an array while this thread waits to save it.
+        handlers = ocp.type_handlers
+        registry = handlers.create_type_handler_registry(
+            (np.ndarray, handlers.NumpyHandler(deepcopy_host_arrays=False)),
+            (jax.Array, handlers.ArrayHandler()),  # unused, but Orbax warns without it
+        )
+        handler = ocp.PyTreeCheckpointHandler(
+            use_compression=False,
+            multiprocessing_options=alone,
+            type_handler_registry=registry,
+        )
         yield stack.enter_context(ocp.Checkpointer(handler, multiprocessing_options=alone))

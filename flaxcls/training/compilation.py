@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import platformdirs
 
+from flaxcls.paths import cache_folder
 from flaxcls.training import cpu
 
 _MOST_BYTES = 2 << 30
-_SECONDS_WORTH_KEEPING = 0.2
+_SECONDS_WORTH_KEEPING = 0.05
 
 
 @functools.cache
@@ -22,6 +22,6 @@ def jit(function: Callable[..., Any], platform: str, **options: Any) -> jax.stag
 def keep_programs_on_disk() -> None:
     """In the user's cache folder, unless they have set up JAX's cache themselves."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("flaxcls"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
         jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_KEEPING)

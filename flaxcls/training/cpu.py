@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import math
 import platform
 from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 _COMPILER_OPTIONS: dict[str, Any] = {
     # Otherwise the kernel library also takes elementwise work, which XLA's own loops do faster.
@@ -19,6 +21,8 @@ _COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+
+_ALIGNMENT = 64
 
 # From <malloc.h>, with the values at which glibc's own adjustment of them ends.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
@@ -36,6 +40,13 @@ def compiler_options() -> dict[str, Any]:
     return known
 
 
+def shareable(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float32 array that XLA can read where it lies. It copies any other."""
+    size = math.prod(shape) * 4
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(np.float32).reshape(shape)
+
+
 def run_on_calling_thread() -> None:
     """Only the main thread's heap can keep a large block. Takes effect if JAX has not started."""
     jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -44,15 +55,25 @@ def run_on_calling_thread() -> None:
 @contextlib.contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """Stops glibc from returning each step's workspace to the kernel, to be faulted in again."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    _set_malloc({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1})
     try:
         yield
     finally:
-        for parameter, value in _USUAL_MALLOC.items():
-            libc.mallopt(parameter, value)
+        _set_malloc(_USUAL_MALLOC)
+        return_freed_memory()
+
+
+def return_freed_memory() -> None:
+    if libc := _glibc():
         libc.malloc_trim(0)
+
+
+def _set_malloc(values: dict[int, int]) -> None:
+    if libc := _glibc():
+        for parameter, value in values.items():
+            libc.mallopt(parameter, value)
+
+
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

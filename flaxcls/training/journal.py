@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from flaxcls.files import explaining_full_disk
 from flaxcls.paths import in_bucket, upload
 from flaxcls.progress import log, progress_bar
+from flaxcls.training.boards import Board
 
 
 class Journal:
@@ -41,9 +41,6 @@ class FileJournal(Journal):
     @contextlib.contextmanager
     def open(self, start: int, total: int) -> Iterator[None]:
         """Forgets the steps after `start`, which will be taken again."""
-        # Not FileWriter, whose thread dies on a full disk and leaves training to hang.
-        from tensorboardX.event_file_writer import EventsWriter
-
         with explaining_full_disk(self.step_log), contextlib.ExitStack() as stack:
             self._mirrors: dict[Path, Path] = {}
             lines = self._local(self.step_log.parent, stack) / self.step_log.name
@@ -54,12 +51,10 @@ class FileJournal(Journal):
                 self._lines.write(kept)
             else:
                 self._lines.truncate(len(kept))
-            self._writers = []
-            for board in self._boards:
-                writer = EventsWriter(str(self._local(board, stack) / "events"), f".{os.getpid()}")
-                self._writers.append(stack.enter_context(contextlib.closing(writer)))
-                # TensorBoard then hides what earlier attempts logged from this step on.
-                writer.write_event(_event(start + 1, session_log={"status": "START"}))
+            self._writers = [
+                stack.enter_context(contextlib.closing(Board(self._local(board, stack), start)))
+                for board in self._boards
+            ]
             self._bar = stack.enter_context(
                 progress_bar("Training", "step", total=total, initial=start)
             )
@@ -69,16 +64,15 @@ class FileJournal(Journal):
         self._lines.write(json.dumps(record).encode() + b"\n")
         self._lines.flush()
         values = {name: record[name] for name in record if name != "step"}
-        event = _event(record["step"], summary=_summary("train", values))
         for writer in self._writers:
-            writer.write_event(event)
+            writer.record("train", record["step"], values)
         status = f"loss {record['loss']:.3f}, {examples_per_second:,.0f} examples/s"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update()
 
     def evaluation(self, view: int, step: int, scores: Mapping[str, float]) -> None:
         for writer in self._writers[view : view + 1]:
-            writer.write_event(_event(step, summary=_summary("dev", scores)))
+            writer.record("dev", step, scores)
         listed = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
         self.note(f"Step {step:,}: dev {listed}")
 
@@ -102,15 +96,3 @@ class FileJournal(Journal):
         mirror = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._mirrors[mirror] = folder
         return mirror
-
-
-def _summary(section: str, values: Mapping[str, float]) -> dict[str, Any]:
-    return {
-        "value": [{"tag": f"{section}/{name}", "simple_value": values[name]} for name in values]
-    }
-
-
-def _event(step: int, **content: Any) -> Any:
-    from tensorboardX.proto.event_pb2 import Event
-
-    return Event(wall_time=time.time(), step=step, **content)

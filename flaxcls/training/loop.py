@@ -89,6 +89,7 @@ def fit(task: Task, devices: Devices, records: Records) -> list[Fit | DivergedEr
     try:
         with devices.training():
             loop.run()
+            del loop.runner  # so that leaving gives the state's memory back
     except DivergedError as error:
         failure = DivergedError(str(error), loop.saved_step)
     return [

@@ -12,6 +12,7 @@ import jax
 from flaxcls.data.batches import Batch
 from flaxcls.errors import DivergedError
 from flaxcls.objectives.objective import Objective
+from flaxcls.training import cpu
 from flaxcls.training.averaging import Average, update_averages
 from flaxcls.training.devices import Devices
 from flaxcls.training.optimizer import Optimizer
@@ -95,6 +96,7 @@ class StepRunner:
             step = self._devices.jit(train_step, static_argnums=(0, 1, 2), donate_argnames="state")
             lowered = step.lower(objective, *self._statics, self._constants, self.state, batch)
             self._programs[objective, shapes] = lowered.compile()
+            cpu.return_freed_memory()  # the compiler's, before the step asks for its own
             self.work.compilations += 1
             self.work.compile_seconds += self._lap()
         return self._programs[objective, shapes]

@@ -12,6 +12,7 @@ import numpy as np
 from flaxcls.data.mapping import ArrayWriter, pieces
 from flaxcls.data.tokens import Tokens
 from flaxcls.models.weights import WORD_TABLE, Weights
+from flaxcls.training import cpu
 
 
 class UsedVocabulary:
@@ -30,6 +31,6 @@ class UsedVocabulary:
     def restore(self, weights: Weights) -> Weights:
         """`weights` with the whole word table, for use on any text."""
         trained = np.asarray(weights[WORD_TABLE])
-        table = self._table * trained[-1]
+        table = np.multiply(self._table, trained[-1], out=cpu.shareable(self._table.shape))
         table[self._used] = trained[:-1]
         return weights | {WORD_TABLE: table}

@@ -40,7 +40,7 @@ def test_characters_chunks_and_candidates_by_hand(checkpoint):
 
     def words(text, definition=backbone.tokenizer_json, settings=SETTINGS):
         ids = Tokenizer(definition, settings).encode([text]).ids.tolist()
-        return " ".join(backbone.tokenizer.convert_ids_to_tokens(ids))
+        return " ".join(backbone.stock_tokenizer().convert_ids_to_tokens(ids))
 
     assert words("Tea 米汤", by_character(backbone.tokenizer_json)) == "[CLS] t e a 米 汤 [SEP]"
     chunks = TokenSettings(4, "tail", True, max_chunks=2)

@@ -74,7 +74,7 @@ def test_capitals_are_lowered_where_the_vocabulary_has_none(folder):
     path = folder / "tokenizer_config.json"
     write_json(path, read_json(path) | {"do_lower_case": False})
     assert transformers.AutoTokenizer.from_pretrained(folder).tokenize("TEA") == ["[UNK]"]
-    assert Backbone(str(folder)).tokenizer.tokenize("TEA") == ["tea"]
+    assert Backbone(str(folder)).stock_tokenizer().tokenize("TEA") == ["tea"]
 
 
 def test_the_fingerprint_follows_the_weights_and_not_the_folder(folder, checkpoint):
@@ -105,3 +105,26 @@ def test_a_damaged_file_and_a_mistyped_folder_are_named(folder):
         read(folder)
     with pytest.raises(UserError, match="no such folder"):
         read(folder / "typo")
+
+
+def test_the_cached_description_is_the_fresh_one_and_follows_the_files(
+    checkpoint, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FLAXCLS_CACHE_DIR", str(tmp_path / "cache"))
+    folder = shutil.copytree(checkpoint("bert"), tmp_path / "model")
+    fresh = Backbone(str(folder))
+    assert Backbone(str(folder)).description == fresh.description
+    (entry,) = (tmp_path / "cache" / "models").iterdir()
+    entry.write_text('{"config": {')
+    assert Backbone(str(folder)).description == fresh.description
+
+    definition = folder / "tokenizer.json"
+    definition.write_text(definition.read_text().replace('"tea"', '"chai"'))
+    assert '"chai"' in Backbone(str(folder)).tokenizer_json
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(checkpoint, tmp_path, monkeypatch):
+    expected = Backbone(str(checkpoint("bert"))).description
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FLAXCLS_CACHE_DIR", str(tmp_path / "file"))
+    assert Backbone(str(checkpoint("bert"))).description == expected

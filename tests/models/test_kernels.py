@@ -11,6 +11,7 @@ from miniatures import NO_SPLITS, logged
 from flaxcls.models import kernels
 from flaxcls.models.attention import attend
 from flaxcls.models.dropout import Dropout
+from flaxcls.models.families import DropoutRates
 from flaxcls.training import fusing, hardware
 from flaxcls.training.devices import Devices
 
@@ -27,6 +28,29 @@ def plain(queries, keys, values, segments):
 
 def blind_to_segments(queries, keys, values, segments):
     return plain(queries, keys, values, 0 * segments)
+
+
+@pytest.mark.parametrize("rate", [None, 0.25])
+def test_the_written_out_backward_pass_is_that_of_a_softmax_with_dropout(rate, optimized):
+    rng = np.random.default_rng(0)
+    queries, gradient = rng.standard_normal((2, 3, 2, 21, 8), np.float32)
+    keys, values = rng.standard_normal((2, 3, 2, 70, 8), np.float32)
+    visible = rng.random((3, 21, 70)) < 0.5
+
+    def textbook(queries, keys, values, visible, dropout):
+        weights = jax.nn.softmax(queries @ keys.mT, where=visible[:, None])
+        return dropout(weights, rate) @ values
+
+    def both_ways(function, visible, gradient, *arrays):
+        dropout = Dropout(jax.random.key(0), DropoutRates(attention=rate))
+        outputs, backward = jax.vjp(lambda *own: function(*own, visible, dropout), *arrays)
+        return outputs, *backward(gradient)
+
+    arguments = (visible, gradient, queries, keys, values)
+    ours = Devices().jit(both_ways, static_argnums=0)(attend, *arguments)
+    theirs = jax.jit(both_ways, static_argnums=0)(textbook, *arguments)
+    for own, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(own, expected, 0, 2e-5)
 
 
 @pytest.mark.parametrize("name", KERNELS)

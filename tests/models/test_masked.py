@@ -60,7 +60,7 @@ def test_the_loss_is_pytorchs_on_the_same_masks(tmp_path, case, monkeypatch):
         "next_sentence_label": torch.tensor(batch.is_foreign).long(),
     }
     theirs = kind.from_pretrained(tmp_path).eval()(
-        padded(inputs.token_ids, backbone.tokenizer.pad_token_id),
+        padded(inputs.token_ids, backbone.stock_tokenizer().pad_token_id),
         attention_mask=padded(np.ones_like(labels)),
         labels=padded(labels, -100),
         **(more if paired else {}),
@@ -119,13 +119,15 @@ def test_words_are_masked_whole_in_both_languages(checkpoint, family):
 def test_a_long_text_is_read_whole_and_halves_are_cut_at_a_sentence(bert):
     texts = ["rice soup。tea bread", "ball goal! race team"] * 100
     whole = cut_passages([" ".join(TEXTS)], bert.tokenizer_json, 8, False)
-    ids = bert.tokenizer(" ".join(TEXTS), add_special_tokens=False, verbose=False).input_ids
+    ids = bert.stock_tokenizer()(" ".join(TEXTS), add_special_tokens=False, verbose=False).input_ids
     assert whole.tokens.ids[whole.roles == FIRST].tolist() == ids
 
     paired = cut_passages(texts, bert.tokenizer_json, 16, False, np.random.default_rng(0))
     rows = paired.tokens.ids.reshape(200, 8)
     assert (paired.tokens.type_ids.reshape(200, 8) == [0] * 5 + [1] * 3).all()
-    assert (rows[:, [4, 7]] == bert.tokenizer.sep_token_id).all()
-    is_mixed = rows[:, 5] != np.tile(bert.tokenizer.convert_tokens_to_ids(["tea", "race"]), 100)
+    assert (rows[:, [4, 7]] == bert.stock_tokenizer().sep_token_id).all()
+    is_mixed = rows[:, 5] != np.tile(
+        bert.stock_tokenizer().convert_tokens_to_ids(["tea", "race"]), 100
+    )
     assert (paired.is_foreign >= is_mixed).all() and is_mixed.any()
     assert paired.is_foreign.mean() == pytest.approx(0.5, abs=0.1)

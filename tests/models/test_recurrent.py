@@ -31,7 +31,7 @@ def test_packed_outputs_and_gradients_are_pytorchs_one_at_a_time(cell):
     pulls[SEGMENTS.ravel() < 0] = 0
     weights = {
         name: rng.standard_normal(shape, np.float32)
-        for name, shape in shapes_of(layer, inputs, SEGMENTS).items()
+        for name, shape in shapes_of(layer, lambda: (inputs, SEGMENTS)).items()
     }
     ours, backward = jax.vjp(lambda own, x: bind(layer, own)(x, SEGMENTS), weights, inputs)
     gradients, of_inputs = backward(pulls)

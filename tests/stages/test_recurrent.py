@@ -57,7 +57,7 @@ def test_no_held_out_word_is_in_the_vocabulary():
     frame = toy_frame(40)
     marked = frame[30:].assign(text=frame.text + " zebra")
     job = Preparer().job({"train": frame[:30], "test": marked}, build_config("recurrent"))
-    assert "z" not in job.backbone.tokenizer.get_vocab()
+    assert "z" not in job.backbone.stock_tokenizer().get_vocab()
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ def backward(job, model, inputs, examples, radius, progress, mixing):
         mixer = Mixer(job.tokens["train"], job.supervision(), config.mixup.alpha)
         partners, shares[:, 0].numpy()[:] = mixer.draw(examples, mixing)
         for row, partner in zip(others, partners, strict=True):
-            own = job.backbone.tokenizer(job.corpus.splits["train"].texts[partner]).input_ids
+            own = job.backbone.stock_tokenizer()(
+                job.corpus.splits["train"].texts[partner]
+            ).input_ids
             row[:] = torch.tensor(own + own[-1:] * (len(row) - len(own)))
 
     def loss_at(nudge):
@@ -95,7 +97,7 @@ def train_in_pytorch(config):
     for step, placement in enumerate(placements):
         examples = np.sort(placement.examples)
         texts = [split.texts[example] for example in examples]
-        inputs = job.backbone.tokenizer(texts, padding=True, return_tensors="pt")
+        inputs = job.backbone.stock_tokenizer()(texts, padding=True, return_tensors="pt")
         mixing = np.random.default_rng([config.seed, step, 2])
         loss = backward(job, model, inputs, examples, radius, step / STEPS, mixing)
         torch.nn.utils.clip_grad_norm_(model.parameters(), optim.clip_norm or np.inf)
