@@ -25,7 +25,7 @@ def best_flops(precision: str) -> float:
         matrix = jax.random.normal(jax.random.key(0), (size, size), precision)
         multiply("ij,jk->ik", matrix, matrix).block_until_ready()
         until = time.perf_counter() + _SECONDS
-        with devices.training():
+        with devices.reusing_memory():
             while (started := time.perf_counter()) < until:
                 jax.block_until_ready([multiply("ij,jk->ik", matrix, matrix) for _ in range(4)])
                 best = max(best, 4 * 2 * size**3 / (time.perf_counter() - started))

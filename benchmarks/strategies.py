@@ -46,7 +46,7 @@ def main() -> None:
         runs[name] = task.start(devices), task.batches(0)
 
     seconds: dict[str, list[float]] = {name: [] for name in runs}
-    with devices.training():
+    with devices.reusing_memory():
         for _, (name, (runner, batches)) in itertools.product(
             range(arguments.rounds + 1), runs.items()
         ):

@@ -27,7 +27,7 @@ def compilations():
 
 
 def test_another_file_seed_or_rate_compiles_nothing(run, train, compilations):
-    for count in (1, 15, 40, 500):  # one for each shape that short texts take
+    for count in (1, 2, 20, 500):  # one for each shape that short texts take
         run.predict(["tea"] * count)
     compilations.clear()
     train({"seed": 5, "optim.learning_rate": 1e-3, "train.epochs": 12})

@@ -11,7 +11,7 @@ from flaxcls.data.batches import Placement, Shape
 from flaxcls.data.tokens import UNCHUNKED
 
 # Prediction draws on a fixed set of shapes, so that no new input compiles a new program for long.
-_NARROWEST = 64  # or half of it, if that holds everything
+_NARROWEST = 64  # or half of it, for a lone text
 _FEW_ROWS = (1, 4)
 _TOKENS_PER_SLOT = 8
 # Below this many tokens, a width saves less time than its compilation takes.
@@ -87,7 +87,7 @@ def plan_prediction(
         np.flatnonzero(lengths <= segment_length),
         np.flatnonzero(lengths > segment_length),
     )
-    narrowest = _NARROWEST if lengths.sum() > _NARROWEST // 2 else _NARROWEST // 2
+    narrowest = _NARROWEST if len(lengths) > 1 else _NARROWEST // 2
     for width, places in _split_by_width(lengths[short], max(narrowest, width_multiple)):
         examples, most_per_row = short[places], width // _TOKENS_PER_SLOT
         rows = assign_rows(lengths[examples], width, most_per_row)

@@ -188,7 +188,7 @@ class _Timer:
         constants = constants._replace(optimizer_numbers=still)
         task = replace(task, constants=constants, objective_at=lambda _: objective)
         steps, batch = task.start(devices), next(task.batches(step))
-        with devices.training():
+        with devices.reusing_memory():
             list(steps.run([batch]))  # compiles, and faults the memory in
             steps.work = Work()
             while steps.work.seconds < _SECONDS_TO_SAMPLE:

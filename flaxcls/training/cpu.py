@@ -27,6 +27,7 @@ _ALIGNMENT = 64
 # From <malloc.h>, with the values at which glibc's own adjustment of them ends.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _USUAL_MALLOC = {_M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_MMAP_MAX: 65536}
+_keepers: list[None] = []  # a fit predicts dev, and a study's fits overlap
 
 
 @functools.cache
@@ -55,12 +56,15 @@ def run_on_calling_thread() -> None:
 @contextlib.contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """Stops glibc from returning each step's workspace to the kernel, to be faulted in again."""
+    _keepers.append(None)
     _set_malloc({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1})
     try:
         yield
     finally:
-        _set_malloc(_USUAL_MALLOC)
-        return_freed_memory()
+        _keepers.pop()
+        if not _keepers:
+            _set_malloc(_USUAL_MALLOC)
+            return_freed_memory()
 
 
 def return_freed_memory() -> None:

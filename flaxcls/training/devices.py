@@ -112,8 +112,8 @@ class Devices:
         """`jax.jit`, tuned for these devices. Equal calls share their compiled programs."""
         return compilation.jit(function, self.platform, **options)
 
-    def training(self) -> contextlib.AbstractContextManager[None]:
-        """The context in which to take many steps."""
+    def reusing_memory(self) -> contextlib.AbstractContextManager[None]:
+        """The context in which to run a program many times."""
         return cpu.keeping_freed_memory() if self.platform == "cpu" else contextlib.nullcontext()
 
     @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Runs a network over many examples."""
 
 import collections
+import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeAlias
 
@@ -88,7 +89,9 @@ def each_batch(
             placement, outputs = in_flight.popleft()
             yield placement, np.asarray(devices.fetch(outputs))
 
-    with devices.explaining_exhaustion():
+    is_long = tokens.lengths.sum() > 4 * hardware.prediction_tokens
+    reusing = devices.reusing_memory() if is_long else contextlib.nullcontext()
+    with devices.explaining_exhaustion(), reusing:
         weights = devices.place(weights)
         for placement in plan_prediction(tokens.lengths, devices.count, *sizes):
             if interruptible and devices.hosts.count == 1:  # hosts stop only where they confer

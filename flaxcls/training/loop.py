@@ -87,7 +87,7 @@ def fit(task: Task, devices: Devices, records: Records) -> list[Fit | DivergedEr
     """
     loop, failure = _Loop(task, devices, records), DivergedError()
     try:
-        with devices.training():
+        with devices.reusing_memory():
             loop.run()
             del loop.runner  # so that leaving gives the state's memory back
     except DivergedError as error:
