@@ -94,6 +94,8 @@ class Devices:
 
     def split(self, own_share: Tree) -> Tree:
         """The whole batch, from each host's `own_shards` of it."""
+        if self.count == 1:  # a program takes NumPy arrays faster than `device_put` does
+            return own_share
         if self.hosts.count == 1:
             return jax.device_put(own_share, self.layout.batch_sharding)
         return jax.make_array_from_process_local_data(self.layout.batch_sharding, own_share)
