@@ -1,7 +1,8 @@
 """The errors a user can act on. The command line prints them without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
@@ -52,3 +53,16 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, naming the nearest choice if one is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def for_section(section: str, message: str) -> str:
+    """A message about `data`'s settings, for another section that has the same ones."""
+    return message.replace("--config.data.", f"--config.{section}.")
+
+
+@contextlib.contextmanager
+def in_section(section: str, preface: str = "") -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(preface + for_section(section, str(error))) from error

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict, config_dict
 
 from flaxcls.config.combinations import NEED_TASKS, check_combinations
 from flaxcls.config.options import (
+    MADE_VECTORS,
     NAMED_SECTIONS,
     OPTIONS,
     OWN_TASK_KEYS,
@@ -130,7 +131,7 @@ def named_inputs(config: ConfigDict) -> dict[str, str]:
         for key in own
         if key in ("data", "dev", "test")
     ]
-    keys += ["recurrent.vectors"] * (config.recurrent.vectors not in ("fasttext", "random"))
+    keys += ["recurrent.vectors"] * (config.recurrent.vectors not in MADE_VECTORS)
     keys += ["data.descriptions"] * ("=" not in (config.data.descriptions or "="))
     return {key: config[key] for key in keys if config[key]}
 

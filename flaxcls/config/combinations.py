@@ -6,6 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from flaxcls.config.options import (
+    MADE_VECTORS,
     MAIN_TASK,
     OPTIONS,
     OWN_TASK_KEYS,
@@ -168,7 +169,7 @@ def _check_sections(config: ConfigDict) -> None:
     for section, switch in (*DATA_STAGES.items(), ("pretrain", "steps")):
         keys = [f"{section}.{name}" for name in config[section]]
         require(config, dict.fromkeys(keys, (config[section][switch], f"{section}.{switch}")))
-    is_made = config.recurrent.vectors in ("fasttext", "random")
+    is_made = config.recurrent.vectors in MADE_VECTORS
     require(config, {"recurrent.vector_width": (is_made, "vectors that are not from a file")})
     augment = config.augment
     for name, methods in _OF_SOME_METHODS.items():

@@ -283,6 +283,7 @@ ACT_AFTER_THE_STEPS = (
 OUT_OF_FOLD = "out_of_fold"  # what train is called where it is scored
 ENSEMBLE_METHODS = ("mean", "rank", "soup")
 UNWATCHED = {key: OPTIONS[key].default for key in (*ACT_AFTER_THE_STEPS, "train.eval_every")}
+MADE_VECTORS = ("fasttext", "random")  # any other `recurrent.vectors` is a file
 RECURRENT = "recurrent"  # as `model.name`
 REST, SELF = "rest", "self"  # as `data.unlabeled` and as `distill.teacher`
 MAIN_TASK = "main"  # what DATA is called beside other tasks

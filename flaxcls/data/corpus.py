@@ -1,7 +1,6 @@
 """A labelled data set, read and divided into train, dev and test."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain, islice
@@ -33,7 +32,7 @@ from flaxcls.data.summaries import (
 from flaxcls.data.tables import open_tables
 from flaxcls.data.targets import find_outputs, find_targets
 from flaxcls.data.texts import text_hashes
-from flaxcls.errors import UserError
+from flaxcls.errors import UserError, in_section
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def read_corpus(
     targets = {name: find_targets(read, outputs, owner) for name, read in sources.items()}
     tests = tests or {}
     for name, own in tests.items():
-        with _naming_the_options_of(name):
+        with in_section(f"tests.{name}"):
             sources[name] = _read_for_scoring(own.test, own, options.kind, outputs, columns)
             targets[name] = find_targets(sources[name], outputs, owner)
             check_named_labels(own, [sources[name]], inherited=options)
@@ -229,14 +228,6 @@ def _read_for_scoring(
             examples = test or read("dev", split_set["dev"])
     examples.require_rows()
     return examples
-
-
-@contextmanager
-def _naming_the_options_of(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(str(error).replace("--config.data.", f"--config.tests.{name}.")) from error
 
 
 def _find_sources(source: Source | None, options: ConfigDict, notes: list[str]) -> dict[str, Any]:

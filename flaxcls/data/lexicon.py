@@ -13,6 +13,7 @@ import xxhash
 from jaxtyping import Float, Int
 from tokenizers import models, normalizers, pre_tokenizers, processors
 
+from flaxcls.config.options import MADE_VECTORS
 from flaxcls.data.files import existing_path
 from flaxcls.data.truncation import spaced
 from flaxcls.data.words import sentences
@@ -45,7 +46,7 @@ class Lexicon:
         cleaning: Any = None,
     ) -> None:
         self.texts, self._source, self.is_spaced = texts, vectors, kind == "words"
-        self._given = {} if vectors in ("fasttext", "random") else _read_vectors(vectors, size)
+        self._given = {} if vectors in MADE_VECTORS else _read_vectors(vectors, size)
         self.width = len(next(iter(self._given.values()))) if self._given else width
         self._texts = list(map(spaced, texts)) if self.is_spaced else texts
         if cleaning:

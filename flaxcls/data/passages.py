@@ -26,6 +26,10 @@ class Passages:
     texts: Int[np.ndarray, " passages"]  # which each is from
     is_foreign: Bool[np.ndarray, " passages"]  # whether its second half is another text's
 
+    @property
+    def text_of_each_token(self) -> Int[np.ndarray, " tokens"]:
+        return np.repeat(self.texts, self.tokens.lengths)
+
 
 class _Passage(NamedTuple):
     text: int

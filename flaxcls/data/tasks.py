@@ -10,6 +10,7 @@ from jaxtyping import UInt64
 from flaxcls.config.options import MAIN_TASK
 from flaxcls.data.corpus import Corpus, Split, join_splits
 from flaxcls.data.sources import SPLITS
+from flaxcls.errors import for_section
 
 
 def join_tasks(corpora: dict[str, Corpus]) -> Corpus:
@@ -44,7 +45,7 @@ def join_tasks(corpora: dict[str, Corpus]) -> Corpus:
 
 def _as_a_task(name: str, summary: dict[str, Any]) -> dict[str, Any]:
     section = "data" if name == MAIN_TASK else f"tasks.{name}"
-    notes = [note.replace("--config.data.", f"--config.{section}.") for note in summary["notes"]]
+    notes = [for_section(section, note) for note in summary["notes"]]
     return summary | {"notes": notes}
 
 

@@ -146,7 +146,7 @@ class Augmenter:
         if reader.conditions is not None:
             weights[_LEANINGS] = _leanings(masker.passages, reader.conditions, len(is_word))
         passages, rng = masker.passages, np.random.default_rng(options.seed)
-        owners, copies = np.repeat(passages.texts, passages.tokens.lengths), []
+        owners, copies = passages.text_of_each_token, []
         for _ in range(options.copies):
             chosen: dict[int, int] = {}
             for places, suggested in ask(_suggest, reader.network, weights, masker, devices, rng):
@@ -186,7 +186,7 @@ class Augmenter:
         stands_alone |= np.isin(
             ids, [n for n, word in _whole_words(self.backbone).items() if is_chinese(word)]
         )
-        owners, ends = np.repeat(passages.texts, passages.tokens.lengths), passages.spans[:, 1]
+        owners, ends = passages.text_of_each_token, passages.spans[:, 1]
         lengths = np.array(list(map(len, reader.texts))) + 1
         in_a_word = np.zeros(lengths.sum(), bool)  # by the place after each character; not in HTML
         for text, origin in zip(reader.texts, starts := np.cumsum(lengths) - lengths, strict=True):
@@ -227,7 +227,7 @@ def _leanings(
     passages: Passages, conditions: Float[np.ndarray, "texts columns"], vocabulary: int
 ) -> Float[np.ndarray, "columns vocabulary"]:
     """How far each word leans towards each label, by counts. Brief tuning learns little of it."""
-    texts, ids = np.repeat(passages.texts, passages.tokens.lengths), passages.tokens.ids
+    texts, ids = passages.text_of_each_token, passages.tokens.ids
     counts = sparse.csr_array(
         (np.ones(len(ids), np.float32), (ids, texts)), (vocabulary, len(conditions))
     )

@@ -14,7 +14,6 @@ from flaxcls.data.corpus import read_evaluation_split
 from flaxcls.data.outputs import Logits, Output, by_output
 from flaxcls.data.rows import as_cell
 from flaxcls.data.tables import Source
-from flaxcls.data.texts import text_hashes
 from flaxcls.errors import UserError
 from flaxcls.evaluation.decisions import decisions, probabilities
 from flaxcls.exporting.pytorch import write_export
@@ -95,7 +94,7 @@ class Classifier:
             data, reading_options(overrides, config), self.outputs, self.columns, split, config.data
         )
         logits, truncated = _of_task(self._predictor, self._task, rows.texts, rows.pairs)
-        seen = np.isin(text_hashes(rows.texts, rows.pairs), read_array(self.folder.train_hashes))
+        seen = np.isin(rows.hashes, read_array(self.folder.train_hashes))
         log.info(describe_evaluation_data(source, int(truncated.sum()), int(seen.sum())))
         return score_split(self.outputs, rows.targets, logits, seen)
 

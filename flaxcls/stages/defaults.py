@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from flaxcls.config.combinations import require
-from flaxcls.config.options import OPTIONS
+from flaxcls.config.options import OPTIONS, RECURRENT
 from flaxcls.data.language import main_language
 from flaxcls.data.outputs import Output
 from flaxcls.errors import UnsuitedError, UserError
@@ -20,7 +20,7 @@ from flaxcls.stages.networks import build_network, frozen_depth
 _MAX_LENGTH = 512
 _RATE_BY_WIDTH = {128: 3e-4, 384: 1e-4, 768: 3e-5, 1024: 1.5e-5}
 _FROZEN_ENCODER_RATE = _RECURRENT_RATE = 2e-3
-_LEAST_RECURRENT_STEPS = 600
+_LEAST_RECURRENT_STEPS, _LEAST_RECURRENT_EPOCHS = 600, 6
 _PRETRAINING_RATE = 5 / 3  # times fine-tuning's, which for BERT-base is Sun et al.'s 5e-5
 # Few steps, not few examples, is what makes fine-tuning fail (Mosbach et al. 2021).
 _LEAST_EPOCHS, _MOST_EPOCHS = 3, 40
@@ -65,7 +65,7 @@ def resolve(
     ):
         raise UserError("model.flatten_tasks needs single labels, and embeddings that are trained.")
     if spec.recurrence:
-        _resolve_recurrent(config, spec, rows)
+        _resolve_recurrent(config, spec)
     data.max_length = data.max_length or min(_MAX_LENGTH, spec.max_length)
     if data.max_length > spec.max_length:
         raise UserError(
@@ -92,16 +92,13 @@ def resolve(
         raise UnsuitedError("A regression has no confidence. Set self_train.select=uncertainty.")
 
 
-def _resolve_recurrent(config: ConfigDict, spec: Architecture, rows: int) -> None:
+def _resolve_recurrent(config: ConfigDict, spec: Architecture) -> None:
     if frozen_depth(config, spec) > bool(config.pretrain.steps):
         raise UnsuitedError("model.freeze would leave recurrent layers at their random start.")
     unused = ("pretrain.masking", "pretrain.mask_rate", "model.reinit_layers")
     require(config, dict.fromkeys(unused, (False, "a BERT-style model")))
     config.data.max_length = config.data.max_length or spec.max_length
     config.optim.learning_rate = config.optim.learning_rate or _RECURRENT_RATE
-    steps = _LEAST_RECURRENT_STEPS / math.ceil(rows / config.train.batch_size)
-    epochs = np.clip(math.ceil(steps), 2 * _LEAST_EPOCHS, _MOST_EPOCHS)
-    config.train.epochs = config.train.epochs or float(epochs)
 
 
 def resolve_pretraining(config: ConfigDict, spec: Architecture) -> None:
@@ -123,8 +120,11 @@ def default_epochs(
     classes = max(output.width for output in outputs)
     is_cheap = design.pools_early and not design.drops_in_encoder
     steps = max(_LEAST_STEPS, _LEAST_STEPS_PER_CLASS * classes, _LEAST_FROZEN_STEPS * is_cheap)
+    least = _LEAST_EPOCHS
+    if config.model.name == RECURRENT:
+        steps, least = _LEAST_RECURRENT_STEPS, _LEAST_RECURRENT_EPOCHS
     epochs = math.ceil(steps / math.ceil(rows / config.train.batch_size))
-    return float(np.clip(epochs, _LEAST_EPOCHS, _MOST_EPOCHS))
+    return float(np.clip(epochs, least, _MOST_EPOCHS))
 
 
 def _rate_for(width: int) -> float:

@@ -1,6 +1,7 @@
 """The stages that change what a job is trained on: auditing, augmenting, and teachers."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -97,7 +98,7 @@ class Enrichment:
         ]
 
     def _self_trained(self, parts: list[_Rows], teacher: Job, number: int) -> Job:
-        options, outputs, pool = self._job.config.self_train, self._outputs, self._pool()
+        options, outputs, pool = self._job.config.self_train, self._outputs, self._pool
         assert pool
         model, devices = self._teacher(teacher), self._fitter.devices
         logits = model.answer(teacher, pool.tokens, devices)
@@ -133,7 +134,7 @@ class Enrichment:
 
     def _distilled(self, parts: list[_Rows], plain: Job) -> Job:
         job, options, devices = self._job, self._job.config.distill, self._fitter.devices
-        pool = self._pool()
+        pool = self._pool
         asked = parts + ([pool] if pool else [])
         if options.teacher == SELF:
             own = dataclasses.replace(job, config=build_config(job.config, defaults_of("distill")))
@@ -176,6 +177,7 @@ class Enrichment:
         self.earlier.append(self._fitter.earlier_model(_as_a_teacher(job), "Training a teacher."))
         return self.earlier[-1]
 
+    @functools.cached_property
     def _pool(self) -> _Rows | None:
         unlabelled = self._job.supplies.unlabelled
         return self._rows(unlabelled) if unlabelled else None

@@ -27,7 +27,7 @@ from flaxcls.data.sentences import candidate_sentences, fixed_sentence
 from flaxcls.data.tables import Source
 from flaxcls.data.tasks import having_seen, join_tasks
 from flaxcls.data.tokens import Tokenizer, Tokens, concatenate
-from flaxcls.errors import UserError
+from flaxcls.errors import in_section
 from flaxcls.models.backbone import Backbone
 from flaxcls.models.classifier import stock_network
 from flaxcls.models.untrained import RecurrentBackbone
@@ -238,11 +238,8 @@ class Preparer:
         if data is not None or config.data.train:
             parts[MAIN_TASK] = self._read(data, config)
         for name in config.tasks:
-            try:
+            with in_section(f"tasks.{name}", f"In the task {name}: "):
                 parts[name] = self._read(None, task_config(config, name))
-            except UserError as error:
-                advice = str(error).replace("--config.data.", f"--config.tasks.{name}.")
-                raise UserError(f"In the task {name}: {advice}") from error
         return self._once(("joint", *parts, *map(id, parts.values())), lambda: join_tasks(parts))
 
     def _having_seen(self, corpus: Corpus, hashes: list[np.ndarray], spared: str = "") -> Corpus:

@@ -18,7 +18,7 @@ from flaxcls.data.rules import apply_rules, read_rules
 from flaxcls.data.sources import choose_split
 from flaxcls.data.tables import open_table
 from flaxcls.data.unlabelled import Guard, read_further, without_labels
-from flaxcls.errors import UnsuitedError, UserError
+from flaxcls.errors import UnsuitedError, UserError, in_section
 
 Once = Callable[[Hashable, Callable[[], Any]], Any]
 
@@ -98,15 +98,11 @@ class Supplier:
             unlabelled = admitted.take(np.sort(np.unique(admitted.hashes, return_index=True)[1]))
             notes.append(_describe("Unlabelled texts", unlabelled, pool))
         for name, options in named_sets(self._config, "extras").items():
-            try:
+            with in_section(f"extras.{name}"):
                 source = choose_split(options.test, "train")
                 whole, _ = read_evaluation_split(
                     source, options, corpus.outputs, corpus.columns, None, data
                 )
-            except UserError as error:
-                raise UserError(
-                    str(error).replace("--config.data.", f"--config.extras.{name}.")
-                ) from error
             rows = whole.take(np.flatnonzero(~np.isin(whole.hashes, train.hashes)))
             weight = self._config.extras[name].get("weight", 1.0)
             labelled.append(Extra(rows, weight, _originals(source, options, rows)).guarded(guard))

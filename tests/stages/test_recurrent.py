@@ -8,6 +8,7 @@ import flaxcls
 from flaxcls.config.building import build_config
 from flaxcls.models.weights import FIXED_VECTORS, WORD_TABLE
 from flaxcls.stages import fitting
+from flaxcls.stages.defaults import default_epochs
 from flaxcls.stages.preparation import Preparer
 
 SMALL = {"recurrent": {"width": 8, "vector_width": 8, "tuned_words": 5, "layers": 1}}
@@ -82,3 +83,9 @@ def test_all_that_it_is_trained_on_is_in_the_vocabulary(changes):
     frame = toy_frame(40).replace({"label": {"food": "褒义"}})
     job = Preparer().job(frame.assign(text=frame.text + "😀。"), build_config("recurrent", changes))
     assert job.summary["tokens"]["unknown_share"] == 0
+
+
+def test_a_recurrent_student_of_any_size_gets_the_recurrent_default_of_epochs(toy_file):
+    job = Preparer().job(toy_file, build_config({"model.name": "recurrent"}))
+    about = job.config, job.network.design, job.corpus.outputs
+    assert [default_epochs(*about, rows) for rows in (100, 1920, 50_000)] == [40, 10, 6]
