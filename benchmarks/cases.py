@@ -14,18 +14,21 @@ class Case:
     rows: int | None = None
     work: dict[str, Any] = field(default_factory=dict)  # what differs from `Work`'s defaults
     contenders: tuple[str, ...] = ("flaxcls", "default", "tuned")
-    # Default Trainer's batches are random, so fewer are as fair a sample, and save an hour.
+    # Default Trainer's batches are random, so fewer are as fair a sample, and save much time.
     default_rows: int | None = None
     label: str | None = None
     layers: int | None = None
     long_share: float = 0  # of texts, repeated up to the length limit
     held_out: int | None = 0  # rows each of dev and test; None for all
     warm: bool = False  # whether flaxcls finds its caches filled
+    as_a_whole: bool = False  # judged by the whole command's time
 
 
 _GRID = {"rates": (3e-4, 5e-5, 1e-4, 5e-4), "layer_decays": (1.0, 0.8), "seeds": (0, 1, 2)}
-_STUDY = Case("sst2", TINY, work={"verb": "ablate", "epochs": 3} | _GRID, held_out=None)
-_SMALL = Case("yahoo_answers", TINY, 300, {"epochs": 3}, held_out=50, warm=True)
+_STUDY = Case(
+    "sst2", TINY, work={"verb": "ablate", "epochs": 3} | _GRID, held_out=None, as_a_whole=True
+)
+_SMALL = Case("yahoo_answers", TINY, 300, {"epochs": 3}, held_out=50, warm=True, as_a_whole=True)
 _PREDICT = Case("goemotions", MINI, 10_000, {"verb": "predict"}, warm=True)
 
 ON_A_CPU = {

@@ -1,34 +1,48 @@
 """The fastest that this machine multiplies matrices, and the products that a fit cannot avoid.
 
-python benchmarks/ceiling.py float32
+python benchmarks/ceiling.py jax float32
 """
 
+import functools
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-_SECONDS = 2
+_SECONDS, _CALLS = 1, 4
+_SHAPES = {"cpu": (1024, 1024), "gpu": (8192, 8192)}
 _MASK_RATE = 0.15
 
 
-def best_flops(precision: str) -> float:
-    """The best of XLA's calls, on square matrices that are large for the device."""
+def with_jax(precision: str) -> tuple[str, float]:
     import jax
 
     from flaxcls.models.execution import product
     from flaxcls.training.devices import Devices
 
     devices = Devices.first()
-    multiply, best = devices.jit(product, static_argnums=0), 0.0
-    for size in (1024, 2048) if devices.platform == "cpu" else (4096, 8192):
-        matrix = jax.random.normal(jax.random.key(0), (size, size), precision)
-        multiply("ij,jk->ik", matrix, matrix).block_until_ready()
-        until = time.perf_counter() + _SECONDS
-        with devices.reusing_memory():
-            while (started := time.perf_counter()) < until:
-                jax.block_until_ready([multiply("ij,jk->ik", matrix, matrix) for _ in range(4)])
-                best = max(best, 4 * 2 * size**3 / (time.perf_counter() - started))
+    multiply = functools.partial(devices.jit(product, static_argnums=0), "ij,jk->ik")
+    matrix = jax.random.normal(jax.random.key(0), _SHAPES[devices.platform], precision)
+    with devices.reusing_memory():
+        return devices.platform, _best_flops(multiply, matrix, jax.block_until_ready)
+
+
+def with_pytorch(precision: str) -> tuple[str, float]:
+    import torch
+
+    platform, device = ("gpu", "cuda") if torch.cuda.is_available() else ("cpu", "cpu")
+    matrix = torch.randn(_SHAPES[platform], dtype=getattr(torch, precision), device=device)
+    return platform, _best_flops(torch.mm, matrix, lambda results: results[-1][0, 0].item())
+
+
+def _best_flops(multiply: Callable, matrix: Any, wait: Callable) -> float:
+    wait([multiply(matrix, matrix)])
+    best, until = 0.0, time.perf_counter() + _SECONDS
+    while (started := time.perf_counter()) < until:
+        wait([multiply(matrix, matrix) for _ in range(_CALLS)])
+        best = max(best, _CALLS * 2 * len(matrix) ** 3 / (time.perf_counter() - started))
     return best
 
 
@@ -47,4 +61,4 @@ def flops_per_token(model: str, lengths: list[int], masked: bool) -> float:
 
 
 if __name__ == "__main__":
-    print(best_flops(sys.argv[1]))
+    print(json.dumps({"jax": with_jax, "pytorch": with_pytorch}[sys.argv[1]](sys.argv[2])))

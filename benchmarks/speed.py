@@ -9,6 +9,10 @@ fresh process and, unless a case says otherwise, with empty caches.
 import argparse
 import dataclasses
 import itertools
+import json
+import math
+import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -37,10 +41,10 @@ def main() -> None:
     parser.add_argument("--output", help="also write the table to this CSV file, after each case")
     arguments = parser.parse_args()
 
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     platform = _printed("-c", "import jax; print(jax.default_backend())")
     cases, precision = (ON_A_CPU, "float32") if platform == "cpu" else (ON_A_GPU, "bfloat16")
-    ceiling = float(_printed(str(Path(__file__).with_name("ceiling.py")), precision))
-    print(f"Matrix products reach {ceiling / 1e9:,.0f} GFLOP/s on this {platform} in {precision}.")
+    ceiling = _ceiling(platform, precision)
     results = []
     for name in arguments.cases or cases:
         case = (ON_A_CPU | ON_A_GPU | cases)[name]
@@ -56,6 +60,17 @@ def main() -> None:
         if arguments.output:
             _table(results).to_csv(arguments.output)
     print(_table(results).to_string(float_format="{:,.2f}".format, na_rep="-"))
+
+
+def _ceiling(platform: str, precision: str) -> float:
+    script, speeds = str(Path(__file__).with_name("ceiling.py")), []
+    for framework in ("jax", "pytorch"):
+        found, flops = json.loads(_printed(script, framework, precision))
+        if found != platform:
+            sys.exit(f"JAX has a {platform} and {framework} a {found}. Install both for one kind.")
+        print(f"{framework} multiplies {precision} at {flops / 1e9:,.0f} GFLOP/s on this {found}.")
+        speeds.append(flops)
+    return max(speeds)
 
 
 def _run(case: Case, data: Path, rounds: int, ceiling: float, scratch: Path) -> Iterator[dict]:
@@ -75,8 +90,12 @@ def _run(case: Case, data: Path, rounds: int, ceiling: float, scratch: Path) -> 
         run_alone("flaxcls", work, scratch / "warm")
     for number, contender in itertools.product(range(rounds), case.contenders):
         cache = scratch / ("warm" if case.warm else f"{contender}-{number}")
-        result = run_alone(contender, works.get(contender, work), cache)
-        if work.verb == "ablate":  # which is judged as a whole command
+        try:
+            result = run_alone(contender, works.get(contender, work), cache)
+        except subprocess.CalledProcessError:  # out of memory, say; it has printed why
+            yield {"contender": contender, "seconds": math.nan}
+            continue
+        if case.as_a_whole:
             result = {name: result[name] for name in ("seconds", "peak_gigabytes")}
         elif "tokens_per_second" in result:
             result["share_of_ceiling"] = result["tokens_per_second"] * flops / ceiling
@@ -122,7 +141,7 @@ def _table(results: list[dict[str, Any]]) -> pd.DataFrame:
     runs = pd.DataFrame(results).drop(columns="accuracy", errors="ignore")
     table = runs.groupby(["case", "contender"], sort=False).median()
     speed = table.reindex(columns=_RATES).bfill(axis=1).iloc[:, 0].fillna(1 / table.seconds)
-    first = speed.groupby(level="case", sort=False).transform("first")
+    first = speed.groupby(level="case", sort=False).transform("first", skipna=False)
     return table.assign(first_is_faster_by=first / speed)
 
 

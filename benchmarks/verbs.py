@@ -8,6 +8,7 @@ compile nothing, and last as a whole command.
 
 import argparse
 import logging
+import os
 import sys
 import tempfile
 import time
@@ -77,6 +78,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[300, 8000])
     parser.add_argument("--verbs", nargs="+", help="default: all")
     arguments = parser.parse_args()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the commands share this one's GPU
     logging.getLogger("flaxcls").setLevel(logging.ERROR)
 
     compilations: list[float] = []

@@ -62,6 +62,8 @@ def train(contender: str, work: Work, folder: str) -> dict[str, Any]:
 def predict(contender: str, work: Work, folder: str) -> dict[str, Any]:
     exported, dtype = Path(work.model, "export"), getattr(torch, work.precision)
     pipeline = transformers.pipeline("text-classification", str(exported), dtype=dtype)
+    if work.verb == "answer":  # a bare text takes a shorter path than a list
+        return time_answers(work, lambda texts: pipeline(texts[0], truncation=True))
     if contender == "default":
         return time_answers(work, functools.partial(pipeline, batch_size=32, truncation=True))
     tokenizer, model = pipeline.tokenizer, pipeline.model
@@ -102,7 +104,7 @@ def _trainer(
         collator = None
     arguments = transformers.TrainingArguments(
         folder,
-        per_device_train_batch_size=work.batch_size // max(1, torch.cuda.device_count()),
+        per_device_train_batch_size=work.batch_size,
         learning_rate=rate,
         weight_decay=WEIGHT_DECAY,
         warmup_steps=WARMUP,

@@ -42,6 +42,7 @@ def run_alone(contender: str, work: Work, cache: Path) -> dict[str, Any]:
         f"with_{'flaxcls' if contender == 'flaxcls' else 'trainer'}.py"
     )
     environment = dict.fromkeys(("FLAXCLS_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), str(cache))
+    environment["JAX_COMPILATION_CACHE_DIR"] = str(cache / "programs")
     if contender not in ("flaxcls", "default"):
         environment |= _KEEP_FREED_MEMORY
     command = [sys.executable, str(script), contender, json.dumps(dataclasses.asdict(work))]

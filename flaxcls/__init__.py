@@ -49,12 +49,14 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'flaxcls' has no attribute {name!r}")
-    thresholds = gc.get_threshold()
-    gc.set_threshold(0)  # imports make a million objects and no garbage
+    was_collecting = gc.isenabled()
+    gc.disable()  # imports make a million objects and no garbage
     try:
-        return getattr(importlib.import_module(f"flaxcls.{_HOMES[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(f"flaxcls.{_HOMES[name]}"), name)
     finally:
-        gc.set_threshold(*thresholds)
+        if was_collecting:  # if not, that may be another thread's doing, which it will undo
+            gc.enable()
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -47,13 +47,28 @@ flaxcls.predict({str(run.path)!r}, {str(toy_file)!r}, {str(tmp_path / "out.csv")
 loaded()
 flaxcls.train({str(toy_file)!r}, workdir={str(tmp_path / "run")!r}, config={recipe!r})
 loaded()
-import importlib.util
-print(importlib.util.find_spec("torch").name)
+import gc, importlib.util
+print(importlib.util.find_spec("torch").name, gc.isenabled())
 """
     output = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)
-    assert output.stdout.decode().splitlines() == ["", "sklearn", "torch"]
+    assert output.stdout.decode().splitlines() == ["", "sklearn", "torch True"]
 
 
 def test_a_shareable_array_reaches_the_device_uncopied():
     array = cpu.shareable((1000, 3))
     assert np.shares_memory(np.asarray(Devices().place(array)), array)
+
+
+@pytest.mark.skipif(not jax.__version__.startswith("0.10."), reason="later ones may drop some")
+def test_xla_knows_every_compiler_option():
+    assert cpu.compiler_options() == cpu._COMPILER_OPTIONS
+
+
+def test_freed_memory_is_kept_until_the_outermost_user_is_done(monkeypatch):
+    settings = []
+    monkeypatch.setattr(cpu, "_set_malloc", settings.append)
+    with cpu.keeping_freed_memory():
+        with cpu.keeping_freed_memory():
+            pass
+        assert cpu._USUAL_MALLOC not in settings
+    assert settings[-1] == cpu._USUAL_MALLOC

@@ -146,7 +146,7 @@ def _backward(saved: tuple, gradient: Heads) -> tuple[Heads, Heads, Heads, None,
     drop, dtype, weights = mask or jnp.asarray, values.dtype, stored(weights)
     gradient = stored((gradient / totals).astype(dtype))
     mean = stored((gradient.astype(jnp.float32) * mixed).sum(-1))[..., None]
-    of_weights = stored(product(_SCORES, gradient, values, jnp.float32))
+    of_weights = stored(product(_SCORES, gradient, values))
     of_scores = (weights * (drop(of_weights) - mean)).astype(dtype)
     return (
         product(_MIXTURE, of_scores, keys),

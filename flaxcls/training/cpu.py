@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import os
 import platform
 from collections.abc import Iterator
 from typing import Any
@@ -73,7 +74,8 @@ def return_freed_memory() -> None:
 
 
 def _set_malloc(values: dict[int, int]) -> None:
-    if libc := _glibc():
+    is_the_users = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
+    if not is_the_users and (libc := _glibc()):
         for parameter, value in values.items():
             libc.mallopt(parameter, value)
 

@@ -115,8 +115,9 @@ def test_the_cached_description_is_the_fresh_one_and_follows_the_files(
     fresh = Backbone(str(folder))
     assert Backbone(str(folder)).description == fresh.description
     (entry,) = (tmp_path / "cache" / "models").iterdir()
-    entry.write_text('{"config": {')
-    assert Backbone(str(folder)).description == fresh.description
+    for damaged in ('{"config": {', '{"config": 1}'):
+        entry.write_text(damaged)
+        assert Backbone(str(folder)).description == fresh.description
 
     definition = folder / "tokenizer.json"
     definition.write_text(definition.read_text().replace('"tea"', '"chai"'))

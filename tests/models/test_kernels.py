@@ -30,12 +30,16 @@ def blind_to_segments(queries, keys, values, segments):
     return plain(queries, keys, values, 0 * segments)
 
 
-@pytest.mark.parametrize("rate", [None, 0.25])
-def test_the_written_out_backward_pass_is_that_of_a_softmax_with_dropout(rate, optimized):
+@pytest.mark.parametrize(
+    ("rate", "dtype", "tolerance"),
+    [(None, "float32", 1e-5), (0.25, "float32", 1e-5), (0.25, "bfloat16", 0.02)],
+)
+def test_the_written_out_backward_pass_is_a_softmaxs(rate, dtype, tolerance, optimized):
     rng = np.random.default_rng(0)
     queries, gradient = rng.standard_normal((2, 3, 2, 21, 8), np.float32)
     keys, values = rng.standard_normal((2, 3, 2, 70, 8), np.float32)
     visible = rng.random((3, 21, 70)) < 0.5
+    visible[:, 0], gradient[:, :, 0] = False, 0  # an empty slot, whose output nothing reads
 
     def textbook(queries, keys, values, visible, dropout):
         weights = jax.nn.softmax(queries @ keys.mT, where=visible[:, None])
@@ -44,13 +48,13 @@ def test_the_written_out_backward_pass_is_that_of_a_softmax_with_dropout(rate, o
     def both_ways(function, visible, gradient, *arrays):
         dropout = Dropout(jax.random.key(0), DropoutRates(attention=rate))
         outputs, backward = jax.vjp(lambda *own: function(*own, visible, dropout), *arrays)
-        return outputs, *backward(gradient)
+        return outputs[:, :, 1:], *backward(gradient)
 
-    arguments = (visible, gradient, queries, keys, values)
-    ours = Devices().jit(both_ways, static_argnums=0)(attend, *arguments)
-    theirs = jax.jit(both_ways, static_argnums=0)(textbook, *arguments)
+    arrays = [array.astype(dtype) for array in (gradient, queries, keys, values)]
+    ours = Devices().jit(both_ways, static_argnums=0)(attend, visible, *arrays)
+    theirs = jax.jit(both_ways, static_argnums=0)(textbook, visible, *map(np.float32, arrays))
     for own, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(own, expected, 0, 2e-5)
+        assert np.linalg.norm(np.float32(own) - expected) < tolerance * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("name", KERNELS)

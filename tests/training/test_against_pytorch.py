@@ -1,5 +1,6 @@
 """The whole step, used vocabulary included, beside the same loop written in PyTorch."""
 
+import functools
 import json
 
 import numpy as np
@@ -19,6 +20,11 @@ FRAME = toy_frame(75, longest=6)  # five batches an epoch, none of them full
 STEPS, WARMUP = 20, 2
 
 
+@functools.cache
+def tokenizer_of(backbone):
+    return backbone.stock_tokenizer()
+
+
 def backward(job, model, inputs, examples, radius, progress, mixing):
     """Leaves the step's gradients on `model`, and returns its loss."""
     config, ids = job.config, inputs.pop("input_ids")
@@ -28,9 +34,7 @@ def backward(job, model, inputs, examples, radius, progress, mixing):
         mixer = Mixer(job.tokens["train"], job.supervision(), config.mixup.alpha)
         partners, shares[:, 0].numpy()[:] = mixer.draw(examples, mixing)
         for row, partner in zip(others, partners, strict=True):
-            own = job.backbone.stock_tokenizer()(
-                job.corpus.splits["train"].texts[partner]
-            ).input_ids
+            own = tokenizer_of(job.backbone)(job.corpus.splits["train"].texts[partner]).input_ids
             row[:] = torch.tensor(own + own[-1:] * (len(row) - len(own)))
 
     def loss_at(nudge):
@@ -97,7 +101,7 @@ def train_in_pytorch(config):
     for step, placement in enumerate(placements):
         examples = np.sort(placement.examples)
         texts = [split.texts[example] for example in examples]
-        inputs = job.backbone.stock_tokenizer()(texts, padding=True, return_tensors="pt")
+        inputs = tokenizer_of(job.backbone)(texts, padding=True, return_tensors="pt")
         mixing = np.random.default_rng([config.seed, step, 2])
         loss = backward(job, model, inputs, examples, radius, step / STEPS, mixing)
         torch.nn.utils.clip_grad_norm_(model.parameters(), optim.clip_norm or np.inf)
