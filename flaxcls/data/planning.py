@@ -1,8 +1,9 @@
 """Plans training batches: which examples form each step, and in what shape.
 
 Examples are sorted by length and cut into strata, and every batch is dealt one example from each.
-So each batch is a fair sample with nearly the same number of tokens, and one or two tight shapes
-hold them all. The plan is a pure function of the seed and the epoch.
+Half the strata are dealt by chance, and the others so as to even out the totals. So each batch is a
+fair sample with nearly the same number of tokens, and one or two tight shapes hold them all. The
+plan is a pure function of the seed and the epoch.
 """
 
 import math
@@ -63,7 +64,14 @@ class Planner:
         longest = self._ceiling[0]
         shortfalls = (longest - self._bounds).astype(np.min_scalar_type(longest))
         strata.ravel()[: len(shuffled)] = shuffled[np.argsort(shortfalls[shuffled], kind="stable")]
-        return rng.permuted(strata, axis=1, out=strata).T
+        by_chance, to_even_out = strata[::2], strata[1::2]
+        rng.permuted(by_chance, axis=1, out=by_chance)
+        lengths = np.append(self._bounds, 0)
+        loads = lengths[by_chance].sum(axis=0) + rng.random(self.steps_per_epoch)
+        for stratum in to_even_out:  # its longest example goes to the lightest batch
+            stratum[np.argsort(loads)] = stratum.copy()
+            loads += lengths[stratum]
+        return strata.T
 
     def _place(self, examples: Int[np.ndarray, " examples"]) -> Placement:
         lengths = self._lengths[examples]
@@ -90,7 +98,8 @@ class Planner:
 
     def _choose_shapes(self, price: float) -> list[Shape]:
         """The cheapest few shapes for a typical epoch, cheapest first; the last holds any batch."""
-        batches = self._deal(np.random.default_rng(0))
+        rng, epochs = np.random.default_rng(0), -(-_SAMPLED_BATCHES // self.steps_per_epoch)
+        batches = np.concatenate([self._deal(rng) for _ in range(epochs)])
         batches = batches[np.argsort(self._bounds[batches[:, 0]], kind="stable")]
         picks = np.linspace(0, len(batches) - 1, min(len(batches), _SAMPLED_BATCHES)).astype(int)
         samples = [self._bounds[_filled(batch)] for batch in batches[picks]]
@@ -108,8 +117,10 @@ class Planner:
                 holds_all.append(worst)
 
         def epoch_cost(shapes: list[Shape]) -> float:
-            steps = np.min([costs[shape] for shape in shapes], axis=0).clip(max=_cost(shapes[-1]))
-            return steps.mean() * self.steps_per_epoch + len(shapes) * (price + 1)
+            each = np.array([costs[shape] for shape in shapes])
+            each[-1] = _cost(shapes[-1])
+            used = len(set(each.argmin(axis=0).tolist()))  # a shape is compiled when first needed
+            return each.min(axis=0).mean() * self.steps_per_epoch + used * price + len(shapes)
 
         choices = []
         for last in holds_all:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # predicting does without all that a job imports
     from flaxcls.stages.jobs import Job
 
 # Raise one when a change to the code alters that stage's results by more than rounding.
-VERSIONS = {"fit": 3, "predict": 1, "reference": 2, "pretrain": 1, "augment": 1}
+VERSIONS = {"fit": 4, "predict": 1, "reference": 2, "pretrain": 1, "augment": 1}
 LASTING = "lasting-"  # starts the keys of stages that follow no seed, which a finished study keeps
 
 # Any setting not listed here decides the fit, so a new one can never be served a stale result.

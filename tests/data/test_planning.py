@@ -89,7 +89,7 @@ def test_the_plan_follows_seed_and_step_alone():
     assert plan(1, 0, 10) != plan(2, 0, 10)
 
 
-@pytest.mark.parametrize(("long_texts", "least_fill"), [(0, 0.88), (30, 0.85)])
+@pytest.mark.parametrize(("long_texts", "least_fill"), [(0, 0.95), (30, 0.9)])
 def test_batches_are_nearly_full_even_with_a_few_long_texts(long_texts, least_fill):
     lengths = sentences()
     lengths[:long_texts] = 512
@@ -97,6 +97,14 @@ def test_batches_are_nearly_full_even_with_a_few_long_texts(long_texts, least_fi
     shapes = [placement.shape for placement in planner.steps(5, 0, planner.steps_per_epoch)]
     assert lengths.sum() / sum(shape.tokens for shape in shapes) > least_fill
     assert sum(shape.width >= 512 for shape in shapes) == long_texts
+
+
+def test_batches_have_even_totals_and_new_company_even_if_no_lengths_tie():
+    lengths = np.arange(100, 500)
+    planner = Planner(lengths, 16)
+    first, second = ([p.examples for p in planner.steps(0, start, start + 25)] for start in (0, 25))
+    assert np.ptp([lengths[batch].sum() for batch in first]) <= 25  # by chance, about 110
+    assert np.mean([np.isin(a, b).sum() for a in first for b in second if a[0] == b[0]]) < 4
 
 
 def documents_in(tokens, placement):

@@ -270,8 +270,8 @@ def test_one_label_against_the_rest_with_a_live_set(recipe, toy_file, tmp_path, 
 def test_a_change_to_what_a_fit_computes_comes_with_a_new_version(run):
     """If this fails, stored fits are stale: raise the version, and record the new losses."""
     losses = pd.read_json(run.folder.step_log, lines=True).loss
-    assert keys.VERSIONS["fit"] == 3
-    assert list(losses[[0, 20, 40]]) == pytest.approx([1.1635, 1.0756, 0.3452], abs=2e-3)
+    assert keys.VERSIONS["fit"] == 4
+    assert list(losses[[0, 20, 40]]) == pytest.approx([1.0642, 1.0522, 0.3594], abs=2e-3)
 
 
 @pytest.mark.parametrize(
