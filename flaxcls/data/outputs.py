@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -40,6 +40,11 @@ class Output:
         if self.kind == "single_label":
             return np.full(rows, -1, np.int32)
         return np.full((rows, self.width) if self.labels else rows, np.nan, np.float32)
+
+
+def comparable(outputs: Sequence[Output]) -> tuple[Output, ...]:
+    """Equal for models that answer one question. A lone label column's name does not matter."""
+    return tuple(outputs) if outputs[1:] else (replace(outputs[0], name=""),)
 
 
 def columns_of(outputs: Sequence[Output]) -> list[slice]:

@@ -17,7 +17,7 @@ from flaxcls.config.building import build_config, defaults_of, parse_settings
 from flaxcls.config.options import ENSEMBLE_METHODS
 from flaxcls.data.columns import Columns
 from flaxcls.data.corpus import Corpus, Split
-from flaxcls.data.outputs import Logits, Output
+from flaxcls.data.outputs import Logits, Output, comparable
 from flaxcls.errors import UserError
 from flaxcls.evaluation.crossfitting import Rows, cross_fit
 from flaxcls.evaluation.decisions import combine, known_parts, task_rows
@@ -148,9 +148,7 @@ def _config(first: Predictor, method: str, overrides: Mapping[str, Any] | None) 
 
 def _check_alike(members: Sequence[Predictor], method: str) -> None:
     def answers(member: Predictor) -> Any:
-        outputs = member.outputs
-        paired = [own["text_pair"] is None for own in member.manifest["columns"].values()]
-        return outputs if outputs[1:] else replace(outputs[0], name=""), paired
+        return comparable(member.outputs), member.takes_pairs
 
     def design(member: Predictor) -> Any:
         network, tokenizer = member.network, member.tokenizer

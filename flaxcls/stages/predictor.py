@@ -41,6 +41,7 @@ class Predictor:
             Output(**output | {"labels": tuple(output["labels"])}) for output in manifest["outputs"]
         )
         self.tasks = list(manifest["columns"])
+        self.takes_pairs = [own["text_pair"] is not None for own in manifest["columns"].values()]
         self._adjustment = Adjustment.read(self.outputs, self.metrics)
         self._shares = np.array(manifest["shares"]) if "shares" in manifest else None
         self.members = [

@@ -1,13 +1,12 @@
 """Another run, as the teacher of a job."""
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 from jaxtyping import UInt64
 
 from flaxcls.data.corpus import Corpus, Split
-from flaxcls.data.outputs import Logits
+from flaxcls.data.outputs import Logits, comparable
 from flaxcls.errors import UserError
 from flaxcls.files import content_hash, read_array
 from flaxcls.stages.predictor import Predictor
@@ -28,9 +27,8 @@ class Teacher:
         return read_array(self._folder.train_hashes)
 
     def check_suits(self, corpus: Corpus) -> None:
-        theirs, ours = ([replace(o, name="") for o in own.outputs] for own in (self._about, corpus))
-        is_single = [own["text_pair"] is None for own in self._about.manifest["columns"].values()]
-        if theirs != ours or is_single != [corpus.columns.text_pair is None]:
+        theirs = comparable(self._about.outputs), self._about.takes_pairs
+        if theirs != (comparable(corpus.outputs), [corpus.columns.text_pair is not None]):
             raise UserError(
                 f"The teacher {self._folder.path} has other labels or inputs than the data."
             )

@@ -409,3 +409,11 @@ def test_a_winner_that_needs_no_unlabelled_texts_has_a_recipe_without(recipe, po
         SPLITS, workdir=tmp_path, config=config, vary={"pretrain.steps": [0, 5]}, seeds=1
     )
     assert "unlabeled" not in (tmp_path / "recipe.py").read_text()
+
+
+def test_a_teacher_must_have_the_same_aspects_in_the_same_order(train):
+    rows = shaped_frame("aspects", 60)
+    brief = ONE_LAYER | {"train.epochs": 1, "data.aspects": "old,new"}
+    taught = brief | {"distill.teacher": train(brief, rows).path}
+    with pytest.raises(flaxcls.UserError, match="other labels or inputs"):
+        train(taught | {"data.aspects": "new,old"}, rows[["text", "new", "old"]])
