@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from flaxcls.stages.pretraining import pretrain as pretrain
     from flaxcls.study.ablation import ablate as ablate
     from flaxcls.study.demonstration import demo as demo
+    from flaxcls.study.search.searching import search as search
 
 # Imported on first use, since JAX and its companions take seconds to load.
 _HOMES = {
@@ -41,6 +42,7 @@ _HOMES = {
     "load": "stages.classifier",
     "predict": "stages.prediction",
     "pretrain": "stages.pretraining",
+    "search": "study.search.searching",
     "train": "stages.finetuning",
 }
 __all__ = list(_HOMES)

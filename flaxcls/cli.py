@@ -11,6 +11,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import flaxcls
@@ -20,7 +21,7 @@ from flaxcls.paths import user_path
 _OVERRIDE = "--config."
 _ALLOCATIONS_PER_COLLECTION = 100_000
 _DATA = "a file, a folder of train/dev/test files, or hf:OWNER/NAME for a Hub data set"
-_RUN = "a folder that `flaxcls train` wrote, or a study's folder for its winner"
+_RUN = "a folder that `flaxcls train` wrote, or a study's or a search's for its winner"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -136,6 +137,13 @@ def _ablate(arguments: argparse.Namespace) -> None:
         _print_study(results, arguments.workdir)
 
 
+def _search(arguments: argparse.Namespace) -> None:
+    """find the best classifier within a time budget; repeat it with a larger one to go on"""
+    results = flaxcls.search(arguments.data, **_training_options(arguments, "budget"))
+    _terminal().print_search(results)
+    _print_places(user_path(arguments.workdir), [results["winner"]])
+
+
 def _evaluate(arguments: argparse.Namespace) -> None:
     """score a run on labelled data"""
     options = _named(arguments, "split", "overrides", "task")
@@ -200,7 +208,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 def _options(arguments: argparse.Namespace) -> None:
     """list every setting with its default, and the shipped recipes and studies"""
-    _terminal().print_options()
+    _terminal().print_options(arguments.markdown)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -225,18 +233,19 @@ def _parse(words: list[str]) -> argparse.Namespace:
         return subparser.add_argument
 
     inspect, train, ablate = (add(verb, "any setting") for verb in (_inspect, _train, _ablate))
+    search = add(_search, "any setting, which then stays fixed")
     evaluate, predict = (add(verb, "how DATA is read") for verb in (_evaluate, _predict))
     ensemble = add(_ensemble, "decision.* and train.metric")
     pretrain, augment, audit = (add(verb, "any setting") for verb in (_pretrain, _augment, _audit))
     label = add(_label, "how DATA is read")
-    export, demo, _ = add(_export), add(_demo), add(_options)
+    export, demo, options = add(_export), add(_demo), add(_options)
 
-    for option in (inspect, train, augment, audit):
+    for option in (inspect, train, search, augment, audit):
         option("data", metavar="DATA", nargs="?", help=_DATA)
     ablate("data", metavar="DATA", nargs="*", help=f"one or more of: {_DATA}")
-    for option in (inspect, train, ablate, pretrain, augment, audit):
+    for option in (inspect, train, ablate, search, pretrain, augment, audit):
         option("--config", metavar="RECIPE", help="a shipped recipe's name, or a config file")
-    for option in (train, ablate, ensemble, pretrain):
+    for option in (train, ablate, search, ensemble, pretrain):
         option("--workdir", required=True, help="the folder to write")
     for option in (evaluate, predict, export):
         option("run", metavar="RUN", help=_RUN)
@@ -257,6 +266,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     ablate("--keep-weights", action="store_true", help="keep every run, not just the winner")
     ablate("--dry-run", action="store_true", help="list the stages and their expected time")
     ablate("--shard", metavar="I/N", help="train one machine's share, from 0, and write no report")
+    search("--budget", required=True, metavar="TIME", help="in all, such as 90s, 30m or 1.5h")
     evaluate("data", metavar="DATA", help=_DATA)
     evaluate("--split", choices=("train", "dev", "test"), help="of a folder (default: test or dev)")
     predict("data", metavar="DATA", nargs="?", help="a file with a text column, or a text per line")
@@ -277,6 +287,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     label("--rules", metavar="FILE", required=True, help="a table of keyword and label")
     export("folder", metavar="DIR", help="a new or empty folder, or an earlier export")
     demo("--workdir", default="flaxcls-demo", help="the folder to write (default: flaxcls-demo)")
+    options("--markdown", action="store_true", help="print the settings as a page of tables")
     if words and words[0] in commands.choices:  # lets an option stand before an optional DATA
         return commands.choices[words[0]].parse_intermixed_args(words[1:])
     return parser.parse_args(words)
@@ -310,12 +321,14 @@ def _print_run(classifier: "flaxcls.Classifier") -> None:
 
 
 def _print_study(results: dict[str, Any], workdir: str) -> None:
-    folder = user_path(workdir)
     _terminal().print_study(results)
-    for data in results["data"].values():
-        if winner := data["winner"]:
-            run = shlex.quote(str(folder / winner["run"]))
-            print(f"Recipe: {folder / winner['recipe']}\nExport: flaxcls export {run} DIR")
+    _print_places(user_path(workdir), [data["winner"] for data in results["data"].values()])
+
+
+def _print_places(folder: Path, winners: list[dict[str, Any] | None]) -> None:
+    for winner in filter(None, winners):
+        run = shlex.quote(str(folder / winner["run"]))
+        print(f"Recipe: {folder / winner['recipe']}\nExport: flaxcls export {run} DIR")
     print(f"Report: {folder / 'report.html'}")
 
 

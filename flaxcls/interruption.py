@@ -27,6 +27,10 @@ def request() -> None:
     _received.append(REQUEST)
 
 
+def withdraw() -> None:
+    _received[:] = [number for number in _received if number != REQUEST]
+
+
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
     """Within the block a signal only sets `pending`; afterwards it meets its usual handler.

@@ -74,6 +74,10 @@ def strategies_on(config: ConfigDict) -> list[str]:
     return [name for name, key in COSTLY_STRATEGIES.items() if config[name][key] not in (0, "none")]
 
 
+def data_stages_on(config: ConfigDict) -> list[str]:
+    return [name for name, key in DATA_STAGES.items() if config[name][key]]
+
+
 def check_complete(config: ConfigDict, has_data: bool) -> None:
     """For a config that is about to be trained. `has_data` is whether there is a DATA."""
     data, model, train = config.data, config.model, config.train

@@ -312,3 +312,4 @@ TEST_SET = Option(
     "read it, as `data.KEY` would: "
     f"{', '.join(key.removeprefix('data.') for key in READING_KEYS)}.",
 )
+DOCUMENTED = (*OPTIONS.values(), TASK, TEST_SET, EXTRA_SET)

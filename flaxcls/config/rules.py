@@ -24,6 +24,11 @@ class Option:
     rule: Rule | None = None
     choices: tuple[str, ...] = ()
 
+    @property
+    def description(self) -> str:
+        choices = ", ".join(f"`{choice}`" for choice in self.choices)
+        return self.meaning + f" One of {choices}." * bool(choices)
+
 
 POSITIVE = Rule(lambda value: value > 0, "above 0")
 NOT_NEGATIVE = Rule(lambda value: value >= 0, "0 or more")

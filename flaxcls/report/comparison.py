@@ -26,8 +26,12 @@ class Column(NamedTuple):
         return self.data["metric"]
 
     def show(self, value: float | None, sign: str = "") -> str:
-        digits = 3 if scale(self.metric) == 1 else 1
-        return "-" if value is None else f"{value * scale(self.metric):{sign}.{digits}f}"
+        return show_score(self.metric, value, sign)
+
+
+def show_score(metric: str, value: float | None, sign: str = "") -> str:
+    digits = 3 if scale(metric) == 1 else 1
+    return "-" if value is None else f"{value * scale(metric):{sign}.{digits}f}"
 
 
 def scale(metric: str) -> int:
@@ -292,4 +296,5 @@ def _cost(seconds: float | None, baseline: float | None) -> str:
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.{int(seconds < 10)}f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    minutes = f"{round(seconds / 60, int(seconds < 600)):g} min"
+    return minutes if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -11,10 +11,12 @@ from rich.console import Console
 from rich.segment import Segments
 
 from flaxcls.config.building import shipped_configs
-from flaxcls.config.options import EXTRA_SET, OPTIONS, TASK, TEST_SET
+from flaxcls.config.options import DOCUMENTED
 from flaxcls.report.blocks import Block, Heading, Table, Text, printable
 from flaxcls.report.comparison import duration, study_summary, winner_sentences
 from flaxcls.report.data import inspection_blocks
+from flaxcls.report.search import search_summary
+from flaxcls.report.settings import settings_page
 from flaxcls.report.stages import describe_pretraining, describe_rules
 
 _ANY_WIDTH = 10_000
@@ -39,6 +41,10 @@ def print_evaluation(scores: dict[str, Any]) -> None:
 
 def print_study(results: dict[str, Any]) -> None:
     _print([*study_summary(results), Text(""), *winner_sentences(results)])
+
+
+def print_search(results: dict[str, Any]) -> None:
+    _print(search_summary(results))
 
 
 def print_pretraining(facts: dict[str, Any]) -> None:
@@ -73,11 +79,13 @@ def print_forecast(forecast: dict[str, Any]) -> None:
     _print([Table(["data", "stage", "for", "state", "time"], rows, words=4), Text(total, "lead")])
 
 
-def print_options() -> None:
-    for option in (*OPTIONS.values(), TASK, TEST_SET, EXTRA_SET):
+def print_options(markdown: bool) -> None:
+    if markdown:
+        print(settings_page(), end="")
+        return
+    for option in DOCUMENTED:
         default = "" if option.default is None else f" = {option.default}"
-        choices = f" One of {', '.join(option.choices)}." if option.choices else ""
-        print(f"{option.key}{default}\n    {option.meaning}{choices}")
+        print(f"{option.key}{default}\n    {option.description}")
     print(f"\n--config takes a file, or: {', '.join(shipped_configs('recipe'))}.")
     print(f"--study takes a file, or: {', '.join(shipped_configs('study'))}.")
 

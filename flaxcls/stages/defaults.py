@@ -17,7 +17,7 @@ from flaxcls.models.design import Design
 from flaxcls.models.families import Architecture
 from flaxcls.stages.networks import build_network, frozen_depth
 
-_MAX_LENGTH = 512
+MAX_LENGTH = 512
 _RATE_BY_WIDTH = {128: 3e-4, 384: 1e-4, 768: 3e-5, 1024: 1.5e-5}
 _FROZEN_ENCODER_RATE = _RECURRENT_RATE = 2e-3
 _LEAST_RECURRENT_STEPS, _LEAST_RECURRENT_EPOCHS = 600, 6
@@ -66,7 +66,7 @@ def resolve(
         raise UserError("model.flatten_tasks needs single labels, and embeddings that are trained.")
     if spec.recurrence:
         _resolve_recurrent(config, spec)
-    data.max_length = data.max_length or min(_MAX_LENGTH, spec.max_length)
+    data.max_length = data.max_length or min(MAX_LENGTH, spec.max_length)
     if data.max_length > spec.max_length:
         raise UserError(
             f"data.max_length is {data.max_length}, but {config.model.name} reads at most "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from flaxcls.config.building import build_config, defaults_of
+from flaxcls.config.combinations import data_stages_on
 from flaxcls.config.options import SELF, UNWATCHED
 from flaxcls.config.strategy_options import DATA_STAGES
 from flaxcls.data.corpus import Split, join_splits
@@ -51,9 +52,7 @@ class Enrichment:
 
     def student(self) -> Job:
         job, config = self._job, self._job.config
-        if not (
-            job.supplies.labelled or any(config[name][key] for name, key in DATA_STAGES.items())
-        ):
+        if not (job.supplies.labelled or data_stages_on(config)):
             return job
         parts = [_Rows(job.corpus.splits["train"], job.tokens["train"])]
         parts = [self._audited(parts[0])] if config.audit.drop else parts

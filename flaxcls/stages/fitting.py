@@ -59,7 +59,18 @@ class Fitter:
             results = self._stage(list(map(before_refit, jobs)), is_main=True)
         else:
             return self._fit(jobs, self.records)
-        return list(map(self._refitted, jobs, results))
+        return list(map(self.refitted, jobs, results))
+
+    def refitted(self, job: Job, trial: Result) -> Result:
+        if isinstance(trial, DivergedError) or not job.config.train.refit:
+            return trial
+        share = trial.facts["training"].get("refit_share", _share_kept(trial))
+        (result,) = self._stage([with_dev(job, share)], "Training again, on train and dev.")
+        if isinstance(result, DivergedError):
+            return result
+        dev = trial._replace(members=trial.members[:1]).predict(job, "dev", self.devices)
+        model = Model(result.members, trial.facts, trial.logits | {"dev": dev})
+        return _counting([result], _noting(model, refit_share=share))
 
     def earlier_model(self, job: Job, notice: str) -> Model:
         (result,) = self._stage([job], notice, is_shared=True)
@@ -215,17 +226,6 @@ class Fitter:
             merit = judge(job.corpus, job.config.train.metric, logits["dev"]).merit
             model = _noting(model, dev_merit=merit)
         return _counting(results[1:], model)
-
-    def _refitted(self, job: Job, trial: Result) -> Result:
-        if isinstance(trial, DivergedError) or not job.config.train.refit:
-            return trial
-        share = trial.facts["training"].get("refit_share", _share_kept(trial))
-        (result,) = self._stage([with_dev(job, share)], "Training again, on train and dev.")
-        if isinstance(result, DivergedError):
-            return result
-        dev = trial._replace(members=trial.members[:1]).predict(job, "dev", self.devices)
-        model = Model(result.members, trial.facts, trial.logits | {"dev": dev})
-        return _counting([result], _noting(model, refit_share=share))
 
 
 def _one_thread(key: str) -> threading.Lock:

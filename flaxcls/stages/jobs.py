@@ -49,6 +49,7 @@ class Job:
     guidance: Guidance | None = None
     fixed_steps: int | None = None  # in place of `train.epochs`
     length: float = 1  # the share of the steps that a refit takes
+    whole: "Job | None" = None  # that this one has only some rows of
 
     @property
     def encoder_fingerprint(self) -> str:
@@ -121,6 +122,8 @@ class Job:
     @functools.cached_property
     def is_transductive(self) -> bool:
         """By choice, or through what a teacher or a `flaxcls pretrain` has read."""
+        if self.whole:
+            return self.whole.is_transductive
         if self.config.data.transductive:
             return True
         tests = [split for name, split in self.corpus.held_out.items() if name != "dev"]

@@ -52,6 +52,12 @@ def with_dev(job: Job, share_of_epochs: float) -> Job:
     return replace(whole, length=share_of_epochs)
 
 
+def without_tests(job: Job) -> Job:
+    """With the same fit, and nothing to score but dev."""
+    parts = {name: (job.corpus.splits[name], job.tokens[name]) for name in ("train", "dev")}
+    return _on(job, parts, {key: job.config[key] for key in _ONE_FIT})
+
+
 def before_refit(job: Job) -> Job:
     return replace(job, config=build_config(job.config, _ONE_FIT))
 
@@ -62,4 +68,5 @@ def _on(job: Job, parts: dict[str, tuple[Split, Tokens]], changes: dict[str, Any
         config=build_config(job.config, _ONE_FIT, changes),
         corpus=replace(job.corpus, splits={name: split for name, (split, _) in parts.items()}),
         tokens={name: tokens for name, (_, tokens) in parts.items()},
+        whole=job,
     )

@@ -30,7 +30,8 @@ if TYPE_CHECKING:  # predicting does without all that a job imports
 
 FORMAT_VERSION = 1
 
-STUDY_MARKER = "study.json"
+STUDY_MARKER, SEARCH_MARKER = "study.json", "search.json"
+WINNER = "winner"  # their run
 
 
 class RunFolder:
@@ -162,8 +163,15 @@ class RunFolder:
 
 
 def find_run(path: str | os.PathLike[str]) -> RunFolder:
-    """The run at `path` or, if a study is there, its winner."""
+    """The run at `path` or, if a study or a search is there, its winner."""
     folder = RunFolder(path)
+    if (folder.path / SEARCH_MARKER).exists():
+        winner = RunFolder(folder.path / WINNER)
+        if not winner.metrics.exists():
+            raise UserError(
+                f"The search {folder.path} has not finished. Repeat its command to resume."
+            )
+        return winner
     if not (folder.path / STUDY_MARKER).exists():
         return folder
     if not folder.results.exists():

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,13 @@ from flaxcls.models.weights import Weights
 from flaxcls.paths import children, remove
 from flaxcls.stages import keys
 from flaxcls.stages.deciding import decided, has_decisions
-from flaxcls.stages.fitting import Fitter, read_losses
+from flaxcls.stages.fitting import Fitter, Result, read_losses
 from flaxcls.stages.jobs import Job
 from flaxcls.stages.model import Model
+from flaxcls.stages.resplitting import before_refit
 from flaxcls.training.checkpoints import Checkpoints
 from flaxcls.training.devices import Devices
-from flaxcls.training.journal import FileJournal
+from flaxcls.training.journal import FileJournal, Watcher
 from flaxcls.training.loop import Records
 
 # A fit that is killed within this many seconds starts again: saving would cost more.
@@ -75,38 +76,71 @@ class Store:
         return self._folder / "steps" / f"{self.key(job)}.jsonl"
 
     def fit(
-        self, jobs: Sequence[Job], pretrained: Weights, devices: Devices, boards: Sequence[Path]
+        self,
+        jobs: Sequence[Job],
+        pretrained: Weights,
+        devices: Devices,
+        boards: Sequence[Path],
+        watcher: Watcher | None = None,
     ) -> dict[Job, Model]:
         """Fits jobs of one `fit_key` together, and stores all but their weights."""
-        scratch = self._folder / "unfinished" / keys.group_key(list(map(self.key, jobs)))
-        journal = FileJournal(scratch / "steps.jsonl", boards, quiet=True)
-        checkpoints, models = Checkpoints(scratch), {}
-        with claiming(scratch) as claim:
-            records = Records(checkpoints, journal, claim, self._folder / "stages")
-            results = Fitter(pretrained, devices, records, _SECONDS_WORTH_SAVING).fit_together(jobs)
+        models = {}
+        with self._fitter(jobs, pretrained, devices, boards, watcher) as (fitter, step_log):
+            results = fitter.fit_together(jobs)
             for path in {self._logits(job, split) for job in jobs for split in job.scored_splits}:
                 remove(path)  # an earlier fit on other hardware rounded differently
             for job, result in zip(jobs, results, strict=True):
-                try:
-                    if isinstance(result, DivergedError):
-                        raise result
-                    self.predict(job, result, devices)
-                except DivergedError as error:  # the same settings would diverge again
-                    self._write_record(job, {"failure": str(error)})
-                    continue
-                lines = journal.step_log.read_bytes().splitlines(keepends=True)
-                write_bytes(
-                    self.step_log(job), b"".join(lines[: result.facts["training"]["steps"]])
-                )
-                self._write_record(job, result.facts)
-                models[job] = result
-            checkpoints.drop_latest()
-        remove(scratch)
+                if model := self._keep(job, result, step_log, devices):
+                    models[job] = model
         return models
+
+    def refit(self, job: Job, first: Model, pretrained: Weights, devices: Devices) -> Model | None:
+        """As `fit`, for a job with `train.refit` whose first fit is at hand and on record."""
+        with self._fitter([job], pretrained, devices, [], None) as (fitter, _):
+            result = fitter.refitted(job, first)
+            return self._keep(job, result, self.step_log(before_refit(job)), devices)
+
+    @contextlib.contextmanager
+    def _fitter(
+        self,
+        jobs: Sequence[Job],
+        pretrained: Weights,
+        devices: Devices,
+        boards: Sequence[Path],
+        watcher: Watcher | None,
+    ) -> Iterator[tuple[Fitter, Path]]:
+        """With its step log. What it saves is left only if it is interrupted."""
+        scratch = self._folder / "unfinished" / keys.group_key(list(map(self.key, jobs)))
+        journal = FileJournal(scratch / "steps.jsonl", boards, quiet=True, watcher=watcher)
+        with claiming(scratch) as claim:
+            records = Records(Checkpoints(scratch), journal, claim, self._folder / "stages")
+            yield Fitter(pretrained, devices, records, _SECONDS_WORTH_SAVING), journal.step_log
+            records.checkpoints.drop_latest()
+        remove(scratch)
+
+    def _keep(self, job: Job, result: Result, step_log: Path, devices: Devices) -> Model | None:
+        try:
+            if isinstance(result, DivergedError):
+                raise result
+            self.predict(job, result, devices)
+        except DivergedError as error:  # the same settings would diverge again
+            self._write_record(job, {"failure": str(error)})
+            return None
+        lines = step_log.read_bytes().splitlines(keepends=True)
+        write_bytes(self.step_log(job), b"".join(lines[: result.facts["training"]["steps"]]))
+        self._write_record(job, result.facts)
+        return result
 
     def predict(self, job: Job, model: Model, devices: Devices) -> None:
         for split in self.unpredicted(job):
             write_array(self._logits(job, split), model.predict(job, split, devices))
+
+    def has_pretrained(self, job: Job) -> bool:
+        """Whether the encoder that the job starts from is at hand."""
+        if job.reader is None:
+            return True
+        key = keys.pretraining_key(job.reader.fingerprint, job.config.pretrain.steps)
+        return Checkpoints(self._folder / "stages" / key).has_final
 
     def has_reference(self, corpus: Corpus) -> bool:
         return self._reference(corpus).exists()
@@ -128,10 +162,11 @@ class Store:
             if checkpoints.has_final:  # or else a worker may be writing it
                 checkpoints.drop_all()
 
-    def drop_working_files(self) -> None:
-        """For a study that is complete."""
+    def drop_working_files(self, but_for: Sequence[Job] = ()) -> None:
+        """For work that is complete."""
+        spared = (keys.LASTING, *map(self.key, but_for))  # new arms and seeds will want the first
         for path in (*children(self._folder / "weights"), *children(self._folder / "stages")):
-            if not path.name.startswith(keys.LASTING):  # which new arms and seeds will want
+            if not path.name.startswith(spared):
                 Checkpoints(path).drop_all()
         for path in children(self._folder / "unfinished"):
             with contextlib.suppress(BusyError), claiming(path):

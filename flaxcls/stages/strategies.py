@@ -31,9 +31,14 @@ def starts(job: Job) -> dict[str, int]:
     return {name: int(job.config[name].start * job.steps) for name in strategies_on(job.config)}
 
 
+def passes_at(job: Job, step: int) -> int:
+    """About what that step costs, in plain steps."""
+    passes = {"adversarial": max(2, _ascents(job.config)), "awp": 2, "rdrop": 2}
+    return math.prod(passes.get(name, 1) for name in _active(job, step))
+
+
 def objective_at(job: Job, network: Network, step: int) -> Objective:
-    config, tasks = job.config, list(job.corpus.tasks)
-    active = {name for name, start in starts(job).items() if start <= step}
+    config, tasks, active = job.config, list(job.corpus.tasks), _active(job, step)
     criterion: Any = job.custom_loss or (losses.focal if config.loss.focal else losses.log_loss)
     if config.loss.smoothing:
         criterion = Partial(losses.smoothed, criterion)
@@ -47,8 +52,7 @@ def objective_at(job: Job, network: Network, step: int) -> Objective:
     )
     objective = Objective(Partial(r_drop, plain) if "rdrop" in active else plain)
     if "adversarial" in active:
-        steps = config.adversarial.steps if config.adversarial.method == "pgd" else 1
-        against = AgainstWordVectors(steps, network.spec.embedding_width)
+        against = AgainstWordVectors(_ascents(config), network.spec.embedding_width)
         objective = replace(objective, differentiate=against)
     return replace(objective, over_step=against_weights) if "awp" in active else objective
 
@@ -97,6 +101,14 @@ def check_decisions(config: ConfigDict, corpus: Corpus) -> None:
     _require(config, keys, any(output.labels for output in outputs), _LABELS)
     is_binary = any(output.has_positive or output.kind == "multi_label" for output in outputs)
     _require(config, ["decision.precision"], is_binary, "data.positive, or multi-label data")
+
+
+def _active(job: Job, step: int) -> set[str]:
+    return {name for name, start in starts(job).items() if start <= step}
+
+
+def _ascents(config: ConfigDict) -> int:
+    return config.adversarial.steps if config.adversarial.method == "pgd" else 1
 
 
 def _require(config: ConfigDict, keys: Sequence[str], is_met: bool, needed: str) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flaxcls.config.building import ConfigSource, named_inputs, several_paths
+from flaxcls.config.building import ConfigSource
 from flaxcls.config.studies import build_study
 from flaxcls.config.values import parse_place
 from flaxcls.data.rows import listing
@@ -54,18 +54,7 @@ def ablate(
     hosts.on_leader(folder.check_is_ours)
     plans = make_plans(preparer, data, design, config, overrides)
     jobs = [job for plan in plans for arm in plan.arms for job in arm.jobs]
-    folder.check_spares(
-        [
-            config,
-            study,
-            *{
-                path
-                for job in jobs
-                for name in named_inputs(job.config).values()
-                for path in (name, *several_paths(name))
-            },
-        ]
-    )
+    folder.check_spares([config, study], jobs)
     for plan in plans:
         _introduce(plan)
     folder.store.refresh()

@@ -8,49 +8,61 @@ from typing import Any
 
 import xxhash
 
+from flaxcls.config.building import named_inputs, several_paths
 from flaxcls.errors import UserError
 from flaxcls.files import read_json, require_unused, write_json
 from flaxcls.paths import children, remove, user_path
 from flaxcls.stages.jobs import Job
 from flaxcls.stages.model import Model
-from flaxcls.stages.run_folder import STUDY_MARKER, RunFolder
+from flaxcls.stages.run_folder import STUDY_MARKER, WINNER, RunFolder
 from flaxcls.stages.store import Store
 from flaxcls.training.checkpoints import require_storable
 
 FORMAT_VERSION = 1
-_VERSION_FIELD = "flaxcls_study_format"
 _OUTPUTS = re.compile(r"(data/[^/]+/)?(recipe\.py|predictions|winner|runs)(/|$)")
 
 
-class StudyFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+class WorkFolder:
+    """What a study's folder and a search's have in common."""
+
+    def __init__(self, path: str | os.PathLike[str], marker: str) -> None:
         self.path = user_path(path)
         self.results = self.path / "results.json"
         self.store = Store(self.path / "store")
-        self._marker = self.path / STUDY_MARKER
+        self._marker = self.path / marker
+        self._kind, self._version_field = self._marker.stem, f"flaxcls_{self._marker.stem}_format"
 
     def check_is_ours(self) -> None:
         require_storable(self.path)
         try:
-            require_unused(self.path, "study")
+            require_unused(self.path, self._kind)
             return
         except UserError:  # looked for second, since a shard may be writing it right now
             marker = read_json(self._marker) if self._marker.exists() else None
-            if not isinstance(marker, dict) or _VERSION_FIELD not in marker:
+            if not isinstance(marker, dict) or self._version_field not in marker:
                 raise
-        if marker[_VERSION_FIELD] > FORMAT_VERSION:
+        if marker[self._version_field] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer flaxcls. Upgrade to open it.")
 
-    def check_spares(self, inputs: Iterable[Any]) -> None:
-        """Refuses any input that the study would write over."""
-        for given in inputs:
+    def check_spares(self, files: Iterable[Any], jobs: Iterable[Job]) -> None:
+        """Refuses any of these files, or of the jobs' inputs, that would be written over."""
+        names = {name for job in jobs for name in named_inputs(job.config).values()}
+        for given in (*files, *(path for name in names for path in (name, *several_paths(name)))):
             if isinstance(given, str | os.PathLike) and (path := user_path(given)).exists():
                 place = os.path.relpath(str(path.resolve()), str(self.path.resolve()))
                 if _OUTPUTS.match(Path(place).as_posix()):
                     raise UserError(
-                        f"{given} is an output of this study, which would replace it. "
+                        f"{given} is an output of this {self._kind}, which would replace it. "
                         "Copy it elsewhere, or name a new work folder."
                     )
+
+    def _mark(self, content: dict[str, Any]) -> None:
+        write_json(self._marker, {self._version_field: FORMAT_VERSION, **content})
+
+
+class StudyFolder(WorkFolder):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path, STUDY_MARKER)
 
     def begin(self) -> None:
         if not self._marker.exists():
@@ -64,7 +76,7 @@ class StudyFolder:
         for name in set(earlier) - set(names):
             if _OUTPUTS.match(name) and ".." not in Path(name).parts:
                 remove(self.path / name)
-        write_json(self._marker, {_VERSION_FIELD: FORMAT_VERSION, "files": names})
+        self._mark({"files": names})
 
     def place_of(self, path: Path) -> str:
         return path.relative_to(self.path).as_posix()
@@ -90,7 +102,7 @@ class StudyFolder:
         """Every finished run folder, with the key of its model."""
         for home in (self.path, *children(self.path / "data")):
             kept = (run for arm in children(home / "runs") for run in children(arm))
-            for run in map(RunFolder, (home / "winner", *kept)):
+            for run in map(RunFolder, (home / WINNER, *kept)):
                 if run.metrics.exists():
                     yield run, run.read_manifest()["model_key"]
 

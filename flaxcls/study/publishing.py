@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from flaxcls.config.building import build_config, input_paths, recipe_source
 from flaxcls.config.combinations import uses_unlabelled
 from flaxcls.data.outputs import by_output
@@ -17,11 +19,13 @@ from flaxcls.progress import log
 from flaxcls.report.documents import study_document
 from flaxcls.report.pages import write_pages
 from flaxcls.stages.jobs import Job
+from flaxcls.stages.model import Model
 from flaxcls.stages.prediction import Predicted
-from flaxcls.stages.run_folder import RunFolder
+from flaxcls.stages.run_folder import WINNER, RunFolder
 from flaxcls.stages.scoring import describe_rows, write_held_out, write_scores
+from flaxcls.stages.store import Store
 from flaxcls.study.folder import StudyFolder, folder_name
-from flaxcls.study.plan import Member, Plan
+from flaxcls.study.plan import Plan
 
 
 def publish(
@@ -38,10 +42,10 @@ def publish(
         home = study.home(plan.name, len(plans))
         files += _write_predictions(outcome, home / "predictions")
         if winner := plan.winner(results):
-            places = {"run": home / "winner", "recipe": home / "recipe.py"}
+            places = {"run": home / WINNER, "recipe": home / "recipe.py"}
             runs[places["run"]] = winner.job
             files.append(places["recipe"])
-            _write_recipe(winner, places["recipe"])
+            write_recipe(winner.arm.config, winner.job, places["recipe"], "study")
             chosen = results["data"][plan.name]["winner"]
             for field, path in places.items():
                 chosen[field] = study.place_of(path)
@@ -56,7 +60,7 @@ def publish(
     if earlier := [
         str(run.path)
         for run, key in study.runs()
-        if run.path not in runs and (key not in current or run.path.name == "winner")
+        if run.path not in runs and (key not in current or run.path.name == WINNER)
     ]:
         log.warning(f"Left from earlier commands, and no part of this one: {listing(earlier, 5)}.")
     study.store.drop_working_files()
@@ -72,24 +76,28 @@ def _write_runs(study: StudyFolder, runs: dict[Path, Job]) -> None:
         if not store.weights(job).has_final:
             study.load_model(job).save(store.weights(job))
     for path, job in outdated.items():
-        run, model, trial = RunFolder(path), study.load_model(job), store.trial(job)
-        run.clear()
-        run.start(job)
-        write_bytes(run.step_log, store.step_log(job).read_bytes())
-        model.save(run.checkpoints)
-        write_scores(run, job.config, job.corpus, trial, store.reference(job.corpus))
+        write_run(store, job, study.load_model(job), RunFolder(path))
     for job in outdated.values():  # only now, since arms may share their weights
         store.weights(job).drop_all()
 
 
-def _write_recipe(winner: Member, path: Path) -> None:
-    """What the study left unset stays unset, so that the recipe adapts to other data."""
-    used = winner.job.config
+def write_run(store: Store, job: Job, model: Model, run: RunFolder) -> None:
+    trial = store.trial(job)
+    run.clear()
+    run.start(job)
+    write_bytes(run.step_log, store.step_log(job).read_bytes())
+    model.save(run.checkpoints)
+    write_scores(run, job.config, job.corpus, trial, store.reference(job.corpus))
+
+
+def write_recipe(given: ConfigDict, job: Job, path: Path, kind: str) -> None:
+    """What was left unset stays unset, so that the recipe adapts to other data."""
+    used = job.config
     chosen = {"seed": used.seed, "data.train": used.data.train, "model.name": used.model.name}
-    config = build_config(winner.arm.config, chosen, input_paths(used))
+    config = build_config(given, chosen, input_paths(used))
     if not uses_unlabelled(config):  # it was there for other arms
         config.data.unlabeled = None
-    write_text(path, recipe_source(config, "A study's winner, for `flaxcls train --config`."))
+    write_text(path, recipe_source(config, f"A {kind}'s winner, for `flaxcls train --config`."))
 
 
 def _write_predictions(outcome: Outcome, folder: Path) -> list[Path]:

@@ -26,6 +26,21 @@ from flaxcls.study.workers import Shard, side_by_side
 from flaxcls.training.devices import Devices
 from flaxcls.training.hosts import Hosts
 
+# What ends one fit, and need not end the others.
+CRASHES = (
+    jax.errors.JaxRuntimeError,
+    MemoryError,
+    OutOfMemoryError,
+    DivergedError,
+    UnsuitedError,
+    ModelUnavailableError,
+)
+
+
+def describe_crash(error: BaseException) -> str:
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    return f"Training failed: {reason}"
+
 
 class Runner:
     """Keeps the weights of only those runs that may yet win, unless `keep_weights`."""
@@ -136,17 +151,9 @@ class Runner:
         """Keeps the failure of these arms from stopping the others."""
         try:
             yield
-        except (
-            jax.errors.JaxRuntimeError,
-            MemoryError,
-            OutOfMemoryError,
-            DivergedError,
-            UnsuitedError,
-            ModelUnavailableError,
-        ) as error:
+        except CRASHES as error:
             # Not stored, since another machine may have the memory.
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            self._crashes |= {arm: f"Training failed: {reason}" for arm, _ in members}
+            self._crashes |= {arm: describe_crash(error) for arm, _ in members}
         for arm, _ in members:
             if failure := self._failure(arm):
                 log.warning(f"  {arm.name}: {failure}")

@@ -4,14 +4,17 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from flaxcls.files import explaining_full_disk
 from flaxcls.paths import in_bucket, upload
 from flaxcls.progress import log, progress_bar
 from flaxcls.training.boards import Board
+
+# Hears each evaluation's view, step and scores. What it raises ends the fit.
+Watcher: TypeAlias = Callable[[int, int, Mapping[str, float]], None]
 
 
 class Journal:
@@ -33,10 +36,17 @@ class Journal:
 class FileJournal(Journal):
     """`boards` has a TensorBoard folder for each view. A `quiet` one prints only the bar."""
 
-    def __init__(self, step_log: Path, boards: Sequence[Path], quiet: bool = False) -> None:
+    def __init__(
+        self,
+        step_log: Path,
+        boards: Sequence[Path],
+        quiet: bool = False,
+        watcher: Watcher | None = None,
+    ) -> None:
         self.step_log = step_log
         self._boards = boards
         self._quiet = quiet
+        self._watcher = watcher
 
     @contextlib.contextmanager
     def open(self, start: int, total: int) -> Iterator[None]:
@@ -75,6 +85,8 @@ class FileJournal(Journal):
             writer.record("dev", step, scores)
         listed = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
         self.note(f"Step {step:,}: dev {listed}")
+        if self._watcher:
+            self._watcher(view, step, scores)
 
     def note(self, message: str) -> None:
         (log.debug if self._quiet else log.info)(message)
