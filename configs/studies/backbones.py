@@ -17,6 +17,8 @@ def get_config() -> ConfigDict:
             "sentence-transformers/all-MiniLM-L6-v2",
             "distilbert/distilbert-base-uncased",
             "FacebookAI/roberta-base",
+            "answerdotai/ModernBERT-base",
+            "FacebookAI/roberta-large",
         ]
     }
     return study

@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     study = flaxcls.default_study()
     study.baseline = {"model.freeze": "encoder"}
     study.arms = {
+        "under a BiLSTM": {"model.head": "bilstm"},
         "embeddings frozen": {"model.freeze": "embeddings"},
         "tuned": {"model.freeze": "none"},
     }

@@ -26,6 +26,8 @@ def get_config() -> ConfigDict:
         "top-k pooling alone": {"model.pooling": "topk", "model.separate_pooling": False},
         "shared pooling": {"model.separate_pooling": False},
         "a head for each aspect": {"model.separate_heads": True},
+        "random word vectors": {"recurrent.vectors": "random"},
+        "only characters tuned": {"recurrent.tuned_words": 0},
         "words alone": {"recurrent.characters": False},
         "SentencePiece": {"recurrent.words": "sentencepiece"},
     }
