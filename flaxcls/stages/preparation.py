@@ -69,6 +69,10 @@ class Preparer:
             return self._having_seen(corpus, [corpus.splits["dev"].hashes], spared="dev")
         return corpus
 
+    def all_tasks(self, data: Source | None, config: ConfigDict) -> Corpus:
+        """What the encoder is trained on, earlier stages included."""
+        return self._joint(data, config) if config.tasks else self.corpus(data, config)
+
     def supplier(self, corpus: Corpus, config: ConfigDict) -> Supplier:
         return Supplier(corpus, config, self._once)
 
@@ -85,10 +89,10 @@ class Preparer:
             return self._pretrained[backbone]
 
     def job(self, data: Source | None, config: ConfigDict) -> Job:
-        corpus, config = self.corpus(data, config), copy.deepcopy(config)
+        corpus, joint = self.corpus(data, config), self.all_tasks(data, config)
+        config = copy.deepcopy(config)
         if data is not None:
             config.data.train = str(data) if isinstance(data, str | os.PathLike) else None
-        joint = self._joint(data, config) if config.tasks else corpus
         config.model.name = config.model.name or self._choose_model(joint.splits["train"])
         supplier = self.supplier(corpus, config)
         supplies, name = supplier.supplies(), config.model.name

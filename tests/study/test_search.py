@@ -100,6 +100,12 @@ def test_a_repeat_trains_nothing(results, search, clock):
     assert search() == results and clock.now == 0
 
 
+def test_a_little_more_time_keeps_the_winner_and_its_rivals(results, search, clock):
+    more = search("721s")
+    assert (more["winner"], more["confirmation"]) == (results["winner"], results["confirmation"])
+    assert clock.now == 0
+
+
 def test_a_larger_budget_goes_on_from_a_smaller(search, clock):
     few, more = search("130s"), search("6m")
     assert more["trials"][: len(few["trials"])] == few["trials"] != more["trials"]
@@ -165,6 +171,14 @@ def test_an_encoder_too_slow_for_the_budget_is_never_fetched(
     results = search("3m", config=FIXED)
     assert {trial["settings"]["model.name"] for trial in results["trials"]} == {small}
     assert usual not in caplog.text  # fetching it would have failed here, with a warning
+
+
+def test_few_labels_and_many_texts_call_for_self_training(search, monkeypatch):
+    for name in ("_LEAST_STEPS", "_LEAST_STEPS_PER_CLASS"):  # for a brief student
+        monkeypatch.setattr(f"flaxcls.stages.defaults.{name}", 1)
+    few = {"data.train_fraction": 0.5, "data.unlabeled": "rest"}
+    results = search("3m", overrides=few | {"optim.learning_rate": 3e-3})
+    assert [list(trial["point"]) for trial in results["trials"]][:2] == [[], ["self-training"]]
 
 
 def test_a_short_budget_shortens_the_only_fit(search, fixed, clock):

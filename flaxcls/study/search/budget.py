@@ -49,7 +49,7 @@ class Budget:
 
 @contextlib.contextmanager
 def deadline(seconds: float) -> Iterator[None]:
-    """Stops any fit in the block as a signal would, so that a larger budget can resume it."""
+    """Stops any fit in the block as a signal would, with its state saved."""
     alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), interruption.request)
     try:
         with interruption.deferred():

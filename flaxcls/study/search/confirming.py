@@ -31,7 +31,7 @@ def confirm(workshop: Workshop, ledger: Ledger, ranker: Ranker, reserves: Reserv
     leaders = ranking[: ranking.index(baseline)][:MOST_FINALISTS]
     seconds = reserves.for_confirming(max(each.seconds for each in (baseline, *leaders)))
     rounds = _Rounds(workshop, [baseline, *leaders])
-    while leaders[1:] and sum(map(rounds.price, range(LEAST_ROUNDS))) > seconds:
+    while leaders[1:] and sum(map(rounds.price, range(LEAST_ROUNDS))) > max(0, seconds):
         leaders.pop()
         rounds = _Rounds(workshop, [baseline, *leaders])
 

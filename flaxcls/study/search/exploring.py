@@ -110,7 +110,8 @@ class Explorer:
         """An average of the weights comes almost free, and a second opinion steadies the rank."""
         workshop, store = self._workshop, self._workshop.store
         views: list[Settings] = [attempt.settings]
-        if workshop.suits(attempt.settings | _AVERAGED):
+        is_free = not workshop.config.train.refit  # or each would have its own
+        if is_free and workshop.suits(attempt.settings | _AVERAGED):
             views.append(attempt.settings | _AVERAGED)
         jobs = list(map(workshop.job, views))
         models = workshop.complete(jobs, seconds, watcher)

@@ -54,8 +54,7 @@ def backbone_knob(ladder: Sequence[Rung]) -> Knob:
 
 def strategy_knobs(job: Job, unlabelled: int) -> Iterator[Knob]:
     """For the baseline's job, beside which there are so many `unlabelled` texts."""
-    tokens = job.summary["tokens"]
-    cut_share = tokens["truncated"] / job.summary["rows"]
+    cut_share = np.mean(job.tokens["train"].uncut_by_text > job.tokenizer.settings.budget)
     if cut_share >= _MANY_ARE_CUT:
         yield _knob("long texts", {"in chunks": {"model.hierarchy": "mean"}}, is_bet=True)
     elif cut_share >= _SOME_ARE_CUT:
@@ -70,7 +69,10 @@ def strategy_knobs(job: Job, unlabelled: int) -> Iterator[Knob]:
     lengths = [steps for steps in _PRETRAINING_STEPS if steps <= most]
     pretraining = _knob("pre-training", {f"{n:,} steps": {"pretrain.steps": n} for n in lengths})
     if unlabelled:  # these then gain more than any regulariser
-        yield _knob("self-training", {"1 round": {"self_train.rounds": 1}}, is_bet=True)
+        once: Settings = {"self_train.rounds": 1}
+        if not any(output.labels for output in job.corpus.outputs):  # so there is no confidence
+            once["self_train.select"] = "uncertainty"
+        yield _knob("self-training", {"1 round": once}, is_bet=True)
         yield pretraining
     yield _knob("adversarial", {"FGM": {"adversarial.method": "fgm"}}, is_bet=True)
     yield _knob("R-Drop", {"on": {"rdrop.alpha": 1.0}})

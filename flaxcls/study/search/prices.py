@@ -8,6 +8,7 @@ from flaxcls.stages.jobs import Job
 from flaxcls.stages.preparation import Preparer
 from flaxcls.stages.store import Store
 from flaxcls.stages.strategies import passes_at
+from flaxcls.stages.task import trains_on_features
 from flaxcls.study.costs import Estimator, Meter, Speed, matrix_speed
 from flaxcls.training.devices import Devices
 
@@ -46,11 +47,17 @@ class Prices:
     def _estimate(self, jobs: Sequence[Job]) -> float:
         if jobs[0].reader and self._store.has_pretrained(jobs[0]):
             jobs = [replace(job, reader=None) for job in jobs]
-        return Estimator(self._speed).fit_seconds(list(jobs))
+        # Only the features' time is measured, and a head's steps may be the larger part.
+        longer = jobs[0].steps / self._known(jobs[0]).steps if trains_on_features(jobs[0]) else 1
+        return max(1, longer) * Estimator(self._speed).fit_seconds(list(jobs))
+
+    def _known(self, job: Job) -> Job:
+        """Measuring a variant would compile it, which is wasted if it proves too dear."""
+        kind = job.backbone, job.network.spec.layers, trains_on_features(job)
+        return self._measured.setdefault(kind, job)
 
     def _speed(self, job: Job, step: int) -> Speed:
-        """Measuring a variant would compile it, which is wasted if it proves too dear."""
-        known = self._measured.setdefault((job.backbone, job.network.spec.layers), job)
+        known = self._known(job)
         training, predicting = self._meter(known, 0)
         depth = _depth(job) / _depth(known)
         passes = passes_at(job, step) / passes_at(known, 0)

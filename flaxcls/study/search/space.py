@@ -32,7 +32,7 @@ class Space:
         self._ladder: dict[str, Rung] = {}
         self.knobs = self._open([RATE, DURATION])
         if not workshop.config.model.name:
-            self._usual_model, _ = choose_model(workshop.corpus.splits["train"].texts)
+            self._usual_model, _ = choose_model(workshop.all_tasks.splits["train"].texts)
             ladder = LADDERS[self._usual_model]
             if "model.keep_layers" not in workshop.fixed:
                 self._ladder = {rung.name: rung for rung in ladder}
@@ -69,7 +69,7 @@ class Space:
 
     def widen(self, start: Point) -> None:
         """Adds the knobs that depend on what the baseline's model makes of the data."""
-        job = self._workshop.whole_job(self.settings(start))
+        job = self._workshop.job(self.settings(start))
         self.knobs += self._open(list(strategy_knobs(job, len(self.unlabelled or ()))))
 
     def settings(self, point: Point) -> Settings:

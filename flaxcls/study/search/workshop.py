@@ -47,6 +47,7 @@ class Workshop:
         if self.devices.hosts.count > 1:
             raise UserError("A search runs on one host. A study can span several.")
         self.corpus = self.preparer.corpus(data, self.config)
+        self.all_tasks = self.preparer.all_tasks(data, self.config)
         if "dev" not in self.corpus.splits:
             raise UserError("A search needs a dev set: supply one, or raise data.dev_fraction.")
 
@@ -73,7 +74,8 @@ class Workshop:
         with deadline(seconds):
             models = self.store.fit(jobs, pretrained, self.devices, [], watcher)
         self.require_sound(jobs)
-        self.prices.learn(jobs, self.budget.spent - started)
+        in_steps = models[jobs[0]].facts["speed"]["train_seconds"]  # with any before a resumption
+        self.prices.learn(jobs, max(self.budget.spent - started, in_steps))
         return models
 
     def complete(
