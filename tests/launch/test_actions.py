@@ -92,8 +92,9 @@ def test_the_named_files_and_no_others_reach_the_worker(cloud, make_clone):
     for junk in (".env", "key.json", "configs/private.py", "configs/__pycache__/a.pyc"):
         write(cloud.clone / junk)
     write(cloud.clone / "configs/small.py", "edited")
-    for name in ("quick", "aspects", "contest", "challenger", "recurrent"):
-        (cloud.clone / f"configs/{name}.py").unlink()
+    for recipe in (cloud.clone / "configs").glob("*.py"):
+        if recipe.stem not in ("small", "private"):
+            recipe.unlink()
     wanted = {"评论 's/train.csv", "recipe.py", "live.csv", "one/config.json", "extra.txt"}
     wanted |= {"task.csv", "task-dev.csv", "about.json"}
     for name in (*wanted, "评论 's/.env", "评论 's/.git/config", "label/secret", "study/old"):

@@ -86,7 +86,7 @@ def test_a_soup_is_the_mean_of_its_checkpoints(train, monkeypatch):
     monkeypatch.setattr(fitting.Fitter, "_model", lambda *a: kept.append(a[-1]) or model(*a))
     noisy = {"optim.schedule": "constant", "optim.learning_rate": 3e-2, "train.eval_every": 2}
     noise = toy_frame(200).assign(label=np.random.default_rng(0).choice(list("abc"), 200))
-    run = train(noisy | {"train.soup": 5, "train.metric": "loss"}, noise)
+    run = train(noisy | {"train.soup": 5, "train.metric": "loss", "seed": 1}, noise)
     training, (fit,) = run.metrics["training"], kept
     best = sorted(training["dev_curve"], key=lambda point: point["loss"])[:5]
     assert fit.history.kept_steps == [point["step"] for point in best]

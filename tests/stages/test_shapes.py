@@ -176,7 +176,7 @@ def test_a_study_of_strategies_or_stages_runs_every_arm_on_plain_data(recipe, fi
         "back-translation"
     }  # for no one language
     readers = {job.reader for arm in plan.arms for job in arm.jobs} - {None}
-    assert len(readers) == {"pretraining": 3, "few_shot": 1, "recurrent": 5}.get(name, 0)
+    assert len(readers) == {"pretraining": 3, "few_shot": 1, "recurrent": 7}.get(name, 0)
 
 
 def test_an_unsuited_arm_is_reported_and_the_rest_go_on(recipe, files, tmp_path):

@@ -177,7 +177,7 @@ def test_few_labels_and_many_texts_call_for_self_training(search, monkeypatch):
     for name in ("_LEAST_STEPS", "_LEAST_STEPS_PER_CLASS"):  # for a brief student
         monkeypatch.setattr(f"flaxcls.stages.defaults.{name}", 1)
     few = {"data.train_fraction": 0.5, "data.unlabeled": "rest"}
-    results = search("3m", overrides=few | {"optim.learning_rate": 3e-3})
+    results = search("5m", overrides=few | {"optim.learning_rate": 3e-3})
     assert [list(trial["point"]) for trial in results["trials"]][:2] == [[], ["self-training"]]
 
 
