@@ -36,7 +36,7 @@ def test_the_rate_and_duration_come_first_and_the_optimum_is_found():
 
 @given(st.floats(1, 500), st.floats(0.1, 4), st.sampled_from([0, 1.1]))
 def test_a_trial_leaves_the_time_to_confirm_and_refit_it(baseline, dearer, refit):
-    reserves = Reserves(Budget(3600), baseline, closing=20, refit=refit, round=0.8)
+    reserves = Reserves(Budget(3600), baseline, closing=20, refit=refit)
     trial = reserves.for_a_trial(dearer * baseline)
     winner = max(trial, dearer * baseline)
     confirming = 0 if reserves.is_tight else LEAST_ROUNDS * 0.8 * (baseline + winner)

@@ -17,8 +17,6 @@ from flaxcls.study.search.ledger import Attempt, Ledger
 from flaxcls.study.search.reserves import LEAST_ROUNDS, MOST_FINALISTS, MOST_ROUNDS, Reserves
 from flaxcls.study.search.workshop import Workshop
 
-SHARE_OF_A_ROUND = 1 - 1 / MOST_ROUNDS  # of a fit on all of train, if it holds a fold out
-
 
 class Confirmation(NamedTuple):
     winner: Attempt
@@ -100,7 +98,7 @@ class _Rounds:
         return self._made[number]
 
     def price(self, number: int) -> float:
-        return sum(self._workshop.price([job]) for job in self.jobs(number))
+        return sum(self._workshop.price(job) for job in self.jobs(number))
 
     def play(self, number: int, reserves: Reserves) -> set[int]:
         """The places of the players that fail."""

@@ -6,6 +6,7 @@ from flaxcls.study.search.budget import Budget
 
 MOST_FINALISTS = 3
 LEAST_ROUNDS, MOST_ROUNDS = 2, 5
+_SHARE_OF_A_ROUND = 1 - 1 / MOST_ROUNDS  # of a fit on all of train, if it holds a fold out
 # In fits of the baseline. With fewer, one bold recipe gains more than confirming or refitting does.
 _FITS_TO_CONFIRM, _FITS_TO_REFIT = 16, 6
 _LEAST_SHARE_TO_CONFIRM = 0.25
@@ -13,13 +14,12 @@ _LEAST_SHARE_TO_CONFIRM = 0.25
 
 @dataclass(frozen=True)
 class Reserves:
-    """In seconds, but for the last two, which are multiples of a fit."""
+    """In seconds, but for `refit`, which is a multiple of a fit."""
 
     budget: Budget
     baseline: float
     closing: float
     refit: float  # 0 if there will be none
-    round: float
 
     @property
     def is_tight(self) -> bool:
@@ -31,7 +31,7 @@ class Reserves:
 
     def for_a_trial(self, leader: float) -> float:
         """The most that one may take, if there is to be time for whichever then leads."""
-        rounds = 0 if self.is_tight else LEAST_ROUNDS * self.round
+        rounds = 0 if self.is_tight else LEAST_ROUNDS * _SHARE_OF_A_ROUND
         refit = self.refit * (self.budget.total >= _FITS_TO_REFIT * self.baseline)
         free = self.until_closing - rounds * self.baseline
         kept = _LEAST_SHARE_TO_CONFIRM * self.budget.total * (not self.is_tight)

@@ -17,7 +17,7 @@ from flaxcls.report.data import describe_data
 from flaxcls.report.pages import write_pages
 from flaxcls.report.search import search_document
 from flaxcls.study.search.budget import Budget, parse_budget
-from flaxcls.study.search.confirming import SHARE_OF_A_ROUND, confirm
+from flaxcls.study.search.confirming import confirm
 from flaxcls.study.search.exploring import Explorer
 from flaxcls.study.search.finishing import finish, refit_length
 from flaxcls.study.search.knobs import has_rare_classes
@@ -111,7 +111,6 @@ def _run(
         baseline=ledger.attempts[0].seconds,
         closing=workshop.prices.of_closing(baseline),
         refit=refit_length(workshop, settings),
-        round=SHARE_OF_A_ROUND,
     )
     explorer.explore(reserves)
     winner, confirmation = confirm(workshop, ledger, ranker, reserves)

@@ -82,7 +82,7 @@ class Space:
         }
 
     def price(self, point: Point) -> float:
-        return self._workshop.price([self._workshop.job(self.settings(point))])
+        return self._workshop.price(self._workshop.job(self.settings(point)))
 
     def takes_at_most(self, point: Point, seconds: float) -> bool:
         """An encoder that is plainly too slow is not downloaded to find that out."""

@@ -63,8 +63,8 @@ class Workshop:
             return not self.fixed & settings.keys() and bool(self.job(settings))
         return False
 
-    def price(self, jobs: Sequence[Job]) -> float:
-        return 0 if all(map(self.store.is_done, jobs)) else self.prices.of_fit(jobs)
+    def price(self, job: Job) -> float:
+        return 0 if self.store.is_done(job) else self.prices.of_fit([job])
 
     def fit(
         self, jobs: Sequence[Job], seconds: float, watcher: Watcher | None = None
